@@ -1,0 +1,52 @@
+"""Facts with their abducted noise, and the rule that a missing cell gives a missing answer."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from dowhy_bwgp.mechanisms.columns import Floats, Values
+from dowhy_bwgp.mechanisms.encoding import Schema
+from dowhy_bwgp.mechanisms.node_model import NodeModel, Rows
+from dowhy_bwgp.mechanisms.noise import Draws
+
+
+class Abduction:
+    """The noise of n facts under K posterior draws. `PosteriorMechanism.abduct` makes it."""
+
+    def __init__(
+        self, schema: Schema, model: NodeModel, x: Floats, numbers: Floats, draws: Draws, seed: int, correlation: float
+    ) -> None:
+        self._schema, self._num_draws = schema, len(draws)
+        self._complete = ~(np.isnan(x).any(axis=1) | np.isnan(numbers))
+        self._position = np.cumsum(self._complete) - 1
+        facts = torch.from_numpy(x[self._complete]), numbers[self._complete]
+        self._facts = model.abduct(*facts, draws, seed, correlation) if self._complete.any() else None
+
+    def predict(self, parents: Sequence[Values], rows: Rows, num_draws: int | None = None) -> Values:
+        """Return the (m, k) values that the facts ``rows`` would take at other parents, under the first k draws.
+
+        ``parents`` holds one array for each parent, in DoWhy's order, each (m, 1) or (m, k). Every call uses the
+        same noise.
+        """
+        num_draws = self._num_draws if num_draws is None else num_draws
+        x, rows = self._schema.features(parents), np.asarray(rows)
+        missing = np.isnan(x).any(axis=-1) | ~self._complete[rows, None]
+        lines = ~missing.all(axis=1)
+        numbers = np.full((len(rows), num_draws), np.nan)
+        if self._facts is not None and lines.any():
+            known = np.nan_to_num(x[lines], copy=False) if missing.any() else x
+            numbers[lines] = self._facts.predict(torch.from_numpy(known), self._position[rows[lines]], num_draws)
+            numbers[np.broadcast_to(missing, numbers.shape)] = np.nan
+        return self._schema.target.write(numbers)
+
+
+def on_complete_rows(function: Callable[..., Floats], x: Floats, *columns: Values) -> Floats:
+    """Apply ``function(x, *columns)`` to the rows without a missing cell, and give NaN for the others."""
+    complete = ~np.isnan(x).any(axis=1)
+    for column in columns:
+        complete &= ~np.isnan(column)
+    result = np.full(len(x), np.nan)
+    if complete.any():
+        result[complete] = function(torch.from_numpy(x[complete]), *(column[complete] for column in columns))
+    return result

@@ -1,0 +1,221 @@
+"""The model of unordered labels: the Gumbel-max mechanism of Oberst and Sontag (2019).
+
+It is written as a race. Class c has probability p_c(x) and a clock E_c ~ Exp(1), and the class with the least E_c / p_c
+wins; -log E_c is its Gumbel. Each p_c is a probit GP of that class against the rest, normalised over the classes.
+
+The noise float is a number in [0, C) that fixes the draw and all C clocks. Its whole part is the class with the
+earliest clock. The bits of its fraction are
+
+    that clock's quantile | a seed for the others' delays | the draw
+
+Clocks are memoryless, so under the prior these parts are independent and uniform.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.special import log_ndtr, ndtr, ndtri_exp, softmax
+from torch import Tensor
+
+from dowhy_bwgp.core import NUM_DRAWS, Posterior, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.mechanisms.columns import Column, Floats
+from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
+from dowhy_bwgp.mechanisms.links import INDICATOR
+from dowhy_bwgp.mechanisms.node_model import Counterfactuals, NodeModel, Rows, blend, chunks, own_draws, standardised
+from dowhy_bwgp.mechanisms.noise import Draws
+from dowhy_bwgp.mechanisms.storage import Plain
+
+MAX_CLASSES = 32
+_QUANTILES, _SEEDS, _BANK = 2**26, 2**13, 2**8  # With the class, 52 bits.
+_CODES = _SEEDS * _BANK
+# No class is less likely than this, so that the grid of quantiles can explain any fact.
+_FLOOR = 1e-5
+# An abducted winner leads by this factor, so that rounding in a parent cannot change the label.
+_LEAD = 1.001
+
+
+@dataclass(frozen=True)
+class GumbelModel:
+    """One probit posterior for each class. See `NodeModel` for the methods."""
+
+    posteriors: tuple[Posterior, ...]
+    draw: int | None = None
+
+    @classmethod
+    def fit(
+        cls, x: Tensor, numbers: Floats, column: Column, settings: Settings, seed: int, start: NodeModel | None
+    ) -> "GumbelModel":
+        num_classes = len(column.levels or ())
+        require_few_classes(column)
+        posteriors = []
+        for label, own_seed in enumerate(np.random.default_rng(seed).integers(2**31, size=num_classes)):
+            lower, upper = map(torch.from_numpy, INDICATOR.interval((numbers == label).astype(np.float64)))
+            warm = None if start is None else start.posteriors[label]
+            posteriors.append(fit_posterior(x, lower, upper, settings, int(own_seed), warm))
+        return cls(tuple(posteriors))
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.posteriors)
+
+    def at_draw(self, draw: int) -> "GumbelModel":
+        return replace(self, draw=draw)
+
+    def draw_noise(self, size: int) -> Floats:
+        return np.random.uniform(0, self.num_classes, size)
+
+    def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:
+        """Invert the classes' CDF, which gives the same distribution as the race from a single random number."""
+        draws, labels = own_draws(self, draws), np.empty(len(x))
+        for rows in chunks(len(x), self.num_classes):
+            cumulative = np.cumsum(self.rates(x[rows], draws[rows])[:, :-1], axis=1)
+            labels[rows] = np.sum(cumulative < ndtr(residuals[rows, None]), axis=1)
+        return labels
+
+    def evaluate(self, x: Tensor, noise: Floats) -> Floats:
+        winners = np.empty(len(x))
+        for rows in chunks(len(x), self.num_classes):
+            earliest, fraction = np.divmod(noise[rows] % self.num_classes, 1)
+            quantiles, codes = np.divmod((fraction * _QUANTILES * _CODES).astype(np.int64), _CODES)
+            start = -np.log1p(-(quantiles + 0.5) / _QUANTILES) / self.num_classes
+            clocks = start[:, None] + self._delays(codes, earliest.astype(np.int64))
+            winners[rows] = np.argmin(clocks / self.rates(x[rows], self._bank()[codes % _BANK]), axis=-1)
+        return winners
+
+    def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats:
+        keys = row_keys(np.column_stack([standardised(self.posteriors[0], x), numbers]), salt)
+        labels = numbers.astype(np.int64)
+        parts = chunks(len(x), _BANK * self.num_classes)
+        return np.concatenate([self._explain(x[rows], labels[rows], keys[rows]) for rows in parts])
+
+    def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals:
+        """Draw the clocks given the winner: it finishes at an Exp(1) time, and the others have Exp(1) left to run."""
+        rng = np.random.default_rng(seed)
+        draws = own_draws(self, draws)
+        clocks = np.empty((len(x), len(draws), self.num_classes))
+        for rows in chunks(len(x), clocks[0].size):
+            rates = self.rate_table(x[rows], draws)
+            lost = (np.arange(self.num_classes) != numbers[rows, None])[:, None, :]
+            clocks[rows] = rates * rng.exponential(size=(*rates.shape[:2], 1)) + lost * rng.exponential(
+                size=rates.shape
+            )
+            if correlation != 1:
+                clocks[rows] = -log_ndtr(blend(ndtri_exp(-clocks[rows]), correlation, rng))
+        return _RacingFacts(self, draws, clocks)
+
+    def log_likelihood(self, x: Tensor, numbers: Floats) -> Floats:
+        return np.log(self.probabilities(x, self.num_classes)[np.arange(len(x)), numbers.astype(np.intp)])
+
+    def pit(self, x: Tensor, numbers: Floats) -> Floats:
+        return np.full(len(x), np.nan)
+
+    def probabilities(self, x: Tensor, num_levels: int) -> Floats:
+        draws = np.unique(self._bank())
+        parts = chunks(len(x), len(draws) * num_levels)
+        return np.concatenate([self.rate_table(x[rows], draws).mean(axis=1) for rows in parts])
+
+    def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]:
+        rates = self.rate_table(x, own_draws(self, draws))
+        return rates, rates * (1 - rates)
+
+    def training_numbers(self) -> Floats:
+        return np.asarray(np.argmax([posterior.lower.numpy() for posterior in self.posteriors], axis=0), dtype=float)
+
+    def rates(self, x: Tensor, draws: Draws) -> Floats:
+        """Return the class probabilities (n, C), each row under its own draw."""
+        return _normalise([p.noise(x, _cut(x), torch.tensor(draws)) for p in self.posteriors])
+
+    def rate_table(self, x: Tensor, draws: Draws) -> Floats:
+        """Return the class probabilities (n, K, C) under each of K draws."""
+        return _normalise([p.noise_table(x, _cut(x), torch.tensor(draws)) for p in self.posteriors])
+
+    def describe(self) -> str:
+        return f"Gumbel-max over {self.num_classes} probit GPs"
+
+    def to_plain(self) -> Plain:
+        return {"posteriors": [to_plain(posterior) for posterior in self.posteriors], "draw": self.draw}
+
+    @classmethod
+    def from_plain(cls, plain: Plain) -> "GumbelModel":
+        return cls(tuple(map(from_plain, plain["posteriors"])), plain["draw"])
+
+    def _bank(self) -> Draws:
+        """The draws that a noise float can name."""
+        return own_draws(self, (mix(np.arange(_BANK), 0) % NUM_DRAWS).astype(np.int64))
+
+    def _delays(self, codes: Draws, earliest: Draws) -> Floats:
+        """How long after the earliest clock each class's clock rings, in a new last axis."""
+        delays = -np.log(uniforms(mix(codes, 0), self.num_classes))
+        return np.where(np.arange(self.num_classes) == earliest[..., None], 0.0, delays)
+
+    def _explain(self, x: Tensor, labels: Draws, keys: Keys) -> Floats:
+        """Draw noise given the winners, by importance resampling from one candidate for each draw in the bank."""
+        count, rows, labels = self.num_classes, np.arange(len(x)), labels[:, None]
+        seed_chance, side_chance, class_chance, race_chance, time_chance = (
+            uniforms(mix(keys, stream), _BANK) for stream in range(5)
+        )
+        codes = (seed_chance * _SEEDS).astype(np.int64) * _BANK + np.arange(_BANK)
+        # An unlikely class wins only with the earliest clock, so half of the candidates give it that.
+        earliest = np.where(side_chance < 0.5, labels, (class_chance * count).astype(np.int64))
+        proposal = 0.5 * (earliest == labels) + 0.5 / count
+
+        first, last = _winning_quantiles(self.rate_table(x, self._bank()), self._delays(codes, earliest), labels)
+        weights = np.maximum(last - first + 1, 0) / proposal
+        best = rows, np.argmax(weights / -np.log(race_chance), axis=1)
+        quantiles = first[best] + np.floor(time_chance[best] * (last[best] - first[best] + 1))
+        return np.asarray(earliest[best] + (quantiles * _CODES + codes[best]) / (_QUANTILES * _CODES))
+
+
+@dataclass(frozen=True)
+class _RacingFacts:
+    model: GumbelModel
+    draws: Draws
+    clocks: Floats
+
+    def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
+        draws, winners = self.draws[:num_draws], np.empty((len(rows), num_draws))
+        for part in chunks(len(rows), num_draws * self.model.num_classes):
+            clocks = self.clocks[rows[part], :num_draws]
+            if x.shape[1] == 1:
+                rates = self.model.rate_table(x[part, 0], draws)
+            else:
+                rates = self.model.rates(x[part].flatten(0, 1), np.tile(draws, len(clocks))).reshape(clocks.shape)
+            winners[part] = np.argmin(clocks / rates, axis=-1)
+        return winners
+
+
+def require_few_classes(column: Column) -> None:
+    """Refuse a target with more classes than the noise float can name."""
+    if len(column.levels or ()) > MAX_CLASSES:
+        raise ValueError(
+            f"An unordered node with parents can have at most {MAX_CLASSES} classes, but {column.title} has "
+            f"{len(column.levels or ())}. Group the rare ones."
+        )
+
+
+def _cut(x: Tensor) -> Tensor:
+    return x.new_full((len(x),), INDICATOR.cuts[0])
+
+
+def _normalise(thresholds: list[Tensor]) -> Floats:
+    """Turn each class's threshold on standard normal noise into probabilities that sum to one."""
+    shares = softmax(log_ndtr(-torch.stack(thresholds, dim=-1).numpy()), axis=-1)
+    return np.asarray((1 - _FLOOR * len(thresholds)) * shares + _FLOOR)
+
+
+def _winning_quantiles(rates: Floats, delays: Floats, labels: Draws) -> tuple[Floats, Floats]:
+    """Return the first and last quantile of the earliest clock, t, at which the class ``labels`` wins.
+
+    It must have (t + delay) / rate below every other class's. Each of those conditions is linear in t.
+    """
+    count = rates.shape[-1]
+    own_rate = np.take_along_axis(rates, labels[..., None], axis=-1) / _LEAD
+    slope = rates - own_rate
+    room = delays * own_rate - np.take_along_axis(delays, labels[..., None], axis=-1) * rates
+    rival = np.arange(count) != labels[..., None]
+    with np.errstate(divide="ignore"):
+        limit = np.maximum(room / slope, 0.0)
+    low = np.where(rival & (slope < 0), limit, 0.0).max(axis=-1)
+    high = np.where(rival & (slope >= 0), limit, np.inf).min(axis=-1)
+    return np.ceil(-np.expm1(-count * low) * _QUANTILES - 0.5), np.ceil(-np.expm1(-count * high) * _QUANTILES - 1.5)

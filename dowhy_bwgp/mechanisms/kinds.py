@@ -1,0 +1,196 @@
+"""Telling a column's kind from its values, or from the user's declaration."""
+
+import math
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from dowhy_bwgp.mechanisms.columns import (
+    MAX_LEVELS,
+    Column,
+    Floats,
+    Kind,
+    Values,
+    distinct,
+    in_order,
+    is_number,
+    listing,
+    read_numbers,
+    refuse_times,
+)
+
+MAX_UNDECLARED_LABELS = 50
+MAX_RATING_LEVELS = 11
+MAX_TYPICAL_COUNT = 100
+# Digits with separators, and perhaps a sign, a currency, an exponent or a percent sign: "1,5", "$1 200", "2021-03-04".
+_WRITTEN_NUMBER = re.compile(r"\s*[-+−]?[$€£]?\s*[.,]?\d[\d.,' /:]*(-\d+-\d[\d :T.]*|[eE][-+]?\d+)?\s*[%$€£]?\s*")
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """Declares, in ``kinds``, a quantity that never leaves ``[lower, upper]``. With ``whole``, it is also whole."""
+
+    lower: float = -math.inf
+    upper: float = math.inf
+    whole: bool = False
+
+    def __post_init__(self) -> None:
+        if not (is_number(self.lower) and is_number(self.upper) and self.lower < self.upper):
+            raise ValueError(
+                f"Bounded needs numbers with lower < upper, but got {self.lower!r} and {self.upper!r}. "
+                "Leave out a side that has no bound."
+            )
+
+
+@dataclass(frozen=True)
+class Ordinal:
+    """Declares, in ``kinds``, the levels of an ordinal column from lowest to highest."""
+
+    levels: Sequence[Hashable]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.levels, str | set) or not 2 <= len(set(self.levels)) == len(self.levels):
+            raise ValueError(f"Ordinal needs a list of two or more different levels, but got {self.levels!r}.")
+
+
+Declaration = Kind | Bounded | Ordinal
+
+
+def choose_column(series: pd.Series, title: str, declared: Declaration | None = None) -> tuple[Column, str]:
+    """Return the column that describes a series, and the reason for its kind."""
+    values = series.to_numpy()
+    if series.isna().all():
+        raise ValueError(f"Expected some values in {title}, but all {len(series)} cells are missing.")
+    refuse_times(values, title)
+    categorical = isinstance(series.dtype, pd.CategoricalDtype)
+    if declared in (None, "ordinal") and categorical and series.cat.ordered:
+        return _with_levels(title, "ordinal", tuple(series.cat.categories.tolist())), "an ordered categorical"
+    if declared is not None:
+        column = _declared_column(series, title, declared)
+        column.read(values)
+        return column, "declared in `kinds`"
+    if categorical or holds_labels(values):
+        column = _label_column(_levels(series), title)
+        return column, "a categorical" if categorical else "labels"
+    numbers = read_numbers(values, title)
+    return _numeric_column(numbers[~np.isnan(numbers)], title, series)
+
+
+def plain_column(values: Values, title: str) -> Column:
+    """Describe a column that no assignment has seen: labels are labels, and all numbers are continuous."""
+    refuse_times(values, title)
+    return _label_column(in_order(distinct(values)), title) if holds_labels(values) else Column(title)
+
+
+def holds_labels(values: Values) -> bool:
+    """Whether any value is something other than a number."""
+    return values.dtype.kind not in "iuf" and not all(map(is_number, distinct(values)))
+
+
+def _levels(series: pd.Series) -> tuple[Hashable, ...]:
+    # Without the missing cells, whole numbers keep their dtype.
+    return in_order(distinct(series.dropna().to_numpy()))
+
+
+def _with_levels(title: str, kind: Kind, levels: tuple[Hashable, ...]) -> Column:
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"Expected at most {MAX_LEVELS} levels in {title}, but got {len(levels)}. "
+            "Group the rare ones, or use a numeric column if it is a measurement."
+        )
+    return Column(title, kind, levels)
+
+
+def _declared_column(series: pd.Series, title: str, declared: Declaration) -> Column:
+    if isinstance(declared, Bounded):
+        if declared.whole:
+            return Column(title, "count", lower=float(np.ceil(declared.lower)), upper=float(np.floor(declared.upper)))
+        return Column(title, lower=float(declared.lower), upper=float(declared.upper))
+    if isinstance(declared, Ordinal):
+        levels = tuple(distinct(np.fromiter(declared.levels, dtype=object)))
+        if undeclared := [level for level in _levels(series) if level not in levels]:
+            raise ValueError(f"The levels declared for {title} lack {listing(undeclared)}. Add every level, in order.")
+        return _with_levels(title, "ordinal", levels)
+    if declared not in get_args(Kind):
+        raise ValueError(
+            f"The kind of {title} must be one of {listing(get_args(Kind), limit=5)}, or Bounded(lower, upper), "
+            f"or Ordinal(levels), but got {declared!r}."
+        )
+    if declared == "continuous":
+        return Column(title)
+    if declared == "count":
+        return Column(title, "count", lower=0.0)
+    levels = _levels(series)
+    if declared == "binary" and len(levels) > 2:
+        raise ValueError(f"A binary column has two values, but {title} has {len(levels)}: {listing(levels)}.")
+    if declared == "ordinal" and len(levels) > 2 and not all(map(is_number, levels)):
+        raise ValueError(
+            f"The labels of {title} have no known order. Declare it with Ordinal([lowest, ..., highest]) in `kinds`."
+        )
+    return _with_levels(title, declared, levels)
+
+
+def _label_column(levels: tuple[Any, ...], title: str) -> Column:
+    texts = [level for level in levels if isinstance(level, str)]
+    written = [text for text in texts if _WRITTEN_NUMBER.fullmatch(text)]
+    if texts and any(map(is_number, levels)):
+        raise ValueError(
+            f"Expected either numbers or labels in {title}, but got numbers mixed with {listing(texts)}. Convert it "
+            "with `pd.to_numeric(column, errors='coerce')`, or declare it 'unordered' with `kinds`."
+        )
+    # A few codes such as "1", "2" and "3" are labels. Decimals, or many different numbers, are measurements.
+    if 2 * len(written) > len(levels) and (len(written) > MAX_RATING_LEVELS or not "".join(written).isdigit()):
+        raise ValueError(
+            f"Got numbers or dates written as text in {title}: {listing(written)}. Convert them to numbers, with "
+            "`pd.to_numeric` or `pd.read_csv(..., decimal=',')`. If they are labels, declare the column 'unordered' "
+            "with `kinds`."
+        )
+    if len(levels) > MAX_UNDECLARED_LABELS:
+        raise ValueError(
+            f"Got {len(levels)} different labels in {title}, which looks like free text or an identifier: "
+            f"{listing(levels)}. Group them into at most {MAX_UNDECLARED_LABELS}, or declare the column 'unordered' "
+            "with `kinds`."
+        )
+    if all(isinstance(level, bool) for level in levels):
+        return Column(title, "binary", (False, True))
+    return Column(title, "binary" if len(levels) == 2 else "unordered", levels)
+
+
+def _numeric_column(numbers: Floats, title: str, series: pd.Series) -> tuple[Column, str]:
+    levels, counts = np.unique(numbers, return_counts=True)
+    if len(levels) == 1:
+        return Column(title), "constant"
+    if len(levels) == 2:
+        return Column(title, "binary", _levels(series)), "two values"
+    whole = bool(np.all(levels % 1 == 0))
+    few = len(levels) <= min(MAX_RATING_LEVELS, len(numbers) / 3)
+    # A rating's top level is well used, while a count thins out and could have gone higher.
+    thins_out = levels[0] == 0 and levels[1] == 1 and counts[-1] <= max(2, 0.02 * len(numbers))
+    if whole and thins_out:
+        return Column(title, "count", lower=0.0), "whole numbers that thin out from 0"
+    if few and (whole or np.allclose(np.diff(levels), levels[1] - levels[0], atol=0)):
+        return Column(title, "ordinal", _levels(series)), f"only {len(levels)} different numbers"
+    if whole and levels[0] >= 0 and (levels[0] == 0 or np.median(numbers) <= MAX_TYPICAL_COUNT):
+        return Column(title, "count", lower=0.0), "whole numbers, none negative"
+    return _continuous_column(levels, counts, title)
+
+
+def _continuous_column(levels: Floats, counts: Values, title: str) -> tuple[Column, str]:
+    # Rounding and repeated rows also make ties, so a point mass must stand out from the ties around it.
+    def is_mass(index: int) -> bool:
+        neighbours = np.delete(counts, index)[max(0, index - 5) : index + 5]
+        return bool(counts[index] >= max(4, 0.02 * counts.sum(), 4 * np.median(neighbours)))
+
+    last = len(levels) - 1
+    lower = float(levels[0]) if is_mass(0) else -math.inf
+    upper = float(levels[last]) if is_mass(last) else math.inf
+    zero_mass = any(is_mass(int(index)) for index in np.flatnonzero(levels == 0) if 0 < index < last)
+    masses = [mass for mass in (lower, 0.0 if zero_mass else math.inf, upper) if math.isfinite(mass)]
+    reason = f"{len(levels)} different numbers"
+    if masses:
+        reason += ", with a point mass at " + " and ".join(f"{mass:g}" for mass in masses)
+    return Column(title, lower=lower, upper=upper, zero_mass=zero_mass), reason

@@ -1,0 +1,90 @@
+"""What a mechanism needs from its fitted model, which sees encoded parents and complete rows only."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dowhy_bwgp.core import NUM_DRAWS, Posterior
+from dowhy_bwgp.mechanisms.columns import Floats
+from dowhy_bwgp.mechanisms.noise import Draws
+from dowhy_bwgp.mechanisms.storage import Plain
+
+Rows = NDArray[np.intp]
+
+_CELLS_PER_CHUNK = 2**20
+
+
+class Counterfactuals(Protocol):
+    """Facts with their abducted noise, under each of K draws."""
+
+    def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
+        """Return the numbers (m, num_draws) of the facts ``rows`` at the parents ``x``, (m, 1 or num_draws, d)."""
+
+
+class NodeModel(Protocol):
+    """A fitted node. ``x`` is (n, d), and ``numbers`` are the target's, (n,), as `Column.read` gives them."""
+
+    @property
+    def posteriors(self) -> tuple[Posterior, ...]:
+        """The core posteriors behind the node, all on the same training parents."""
+
+    @property
+    def draw(self) -> int | None:
+        """The draw at which the model is fixed, or None for the whole posterior."""
+
+    def at_draw(self, draw: int) -> "NodeModel": ...
+
+    def draw_noise(self, size: int) -> Floats: ...
+
+    def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats: ...
+
+    def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]: ...
+
+    def training_numbers(self) -> Floats: ...
+
+    def evaluate(self, x: Tensor, noise: Floats) -> Floats: ...
+
+    def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats: ...
+
+    def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals: ...
+
+    def log_likelihood(self, x: Tensor, numbers: Floats) -> Floats: ...
+
+    def pit(self, x: Tensor, numbers: Floats) -> Floats: ...
+
+    def probabilities(self, x: Tensor, num_levels: int) -> Floats: ...
+
+    def describe(self) -> str: ...
+
+    def to_plain(self) -> Plain: ...
+
+
+def chunks(num_rows: int, cells_per_row: int) -> Iterator[slice]:
+    """Cut rows into slices of about a million cells."""
+    step = max(1, _CELLS_PER_CHUNK // cells_per_row)
+    return (slice(start, start + step) for start in range(0, num_rows, step))
+
+
+def own_draws(model: NodeModel, draws: Draws) -> Draws:
+    """Return the draws, or in their place the one at which the model is fixed."""
+    return draws if model.draw is None else np.full(len(draws), model.draw)
+
+
+def random_draws(size: int) -> Draws:
+    """Draw from the posterior, with DoWhy's seed."""
+    return np.random.randint(NUM_DRAWS, size=size, dtype=np.int64)
+
+
+def standardised(posterior: Posterior, x: Tensor) -> Floats:
+    """Return the parents in the units of the fit."""
+    return np.asarray(((x - posterior.x_centre) / posterior.x_scale).numpy())
+
+
+def blend(noise: Floats, correlation: float, rng: np.random.Generator) -> Floats:
+    """Return ρu + √(1 - ρ²)ξ for standard normal noise u and fresh ξ."""
+    if correlation == 1:
+        return noise
+    return np.asarray(correlation * noise + np.sqrt(1 - correlation**2) * rng.standard_normal(noise.shape))

@@ -1,0 +1,56 @@
+"""The user's options for a mechanism: checked once, and held as plain values."""
+
+import math
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+
+from dowhy_bwgp.core import NetworkSettings, Settings, kernel_from_plain
+from dowhy_bwgp.mechanisms.storage import Plain
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `BWGPMechanism`, with the kernel as a plain specification. None means the default."""
+
+    kernel: Plain | None = None
+    noise_variance: float | None = None
+    fit_hyperparameters: bool = True
+    bins: int | None = None
+    draws_per_step: int | None = None
+    steps: int | None = None
+    learning_rate: float | None = None
+    hidden_dims: tuple[int, ...] | None = None
+    bound: float | None = None
+    prior_variance: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("noise_variance", "learning_rate", "bound", "prior_variance"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise ValueError(f"{name} must be a positive number, or None for the default, but got {value!r}.")
+        for name, least in (("bins", 2), ("draws_per_step", 1), ("steps", 1)):
+            value = getattr(self, name)
+            if value is not None and not _is_whole(value, least):
+                raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
+        widths = self.hidden_dims
+        if widths is not None and not (isinstance(widths, tuple) and widths and all(_is_whole(w, 1) for w in widths)):
+            raise ValueError(f"hidden_dims must list the layers' widths, such as (10, 10), but got {widths!r}.")
+
+    def settings(self, warp: bool) -> Settings:
+        """Return the core's settings. Any option of the paper's network selects the paper's recipe."""
+        given = self.to_plain()
+        network = {name: given.pop(name) for name in ("hidden_dims", "bound", "prior_variance") if name in given}
+        if self.kernel is not None:
+            given["kernel"] = kernel_from_plain(self.kernel)
+        return Settings(warp=warp, network=NetworkSettings(**network) if network else None, **given)
+
+    def describe(self) -> list[str]:
+        """List the options that differ from the defaults."""
+        return ["own kernel" if name == "kernel" else f"{name}={value!r}" for name, value in self.to_plain().items()]
+
+    def to_plain(self) -> Plain:
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not f.default}
+
+
+def _is_whole(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least
