@@ -1,0 +1,28 @@
+"""The numerical core: float64 tensors in and out, and no knowledge of pandas or DoWhy.
+
+Axes are always (row, draw, feature). docs/maths.md maps the symbols to names.
+"""
+
+from .bank import BANK_SIZE, CENTRAL, NUM_DRAWS
+from .conditioning import Conditioned
+from .fitting import MAX_ROWS, fit_posterior
+from .gpytorch_kernels import kernel_from_plain, kernel_to_plain
+from .plain import from_plain, to_plain
+from .posterior import Posterior
+from .settings import NetworkSettings, Settings
+
+__all__ = [
+    "BANK_SIZE",
+    "CENTRAL",
+    "MAX_ROWS",
+    "NUM_DRAWS",
+    "Conditioned",
+    "NetworkSettings",
+    "Posterior",
+    "Settings",
+    "fit_posterior",
+    "from_plain",
+    "kernel_from_plain",
+    "kernel_to_plain",
+    "to_plain",
+]

@@ -1,0 +1,165 @@
+"""Posterior draws conditioned on facts whose parents are known."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .bank import BANK_SIZE, HALF, split_draws
+from .component import Component
+from .layers import Layers, truncated_normal
+from .mixture import Mixture
+from .observations import Units
+from .tensors import DTYPE, map_rows, project, row_chunks
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A component's weights: of each draw's δ (K, width), and of each fact's regression of δ on δ(fact) (n, width)."""
+
+    component: Component
+    deviations: Tensor
+    regressions: Tensor
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """For fact i, draw k has warp ``warps[i, k]`` and f = m_φ + δ_k + ``shifts[i, k]`` · the fact's regression.
+
+    Attributes:
+        noise: (n, K) the standard normal noise that gives the fact under each conditioned draw.
+    """
+
+    mixture: Mixture
+    units: Units
+    parts: tuple[_Part, ...]
+    warps: Tensor
+    shifts: Tensor
+    noise: Tensor
+
+    def value(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
+        """The target for facts `rows` (m,) at parents (m, 1 or k, d) and noise (m, k), under the first k draws."""
+        if x.shape[1] == 1:
+            values = map_rows(
+                self._at_shared, self.mixture.numbers_per_row(noise.shape[1]), self.units.x(x[:, 0]), rows, noise
+            )
+        else:
+            values = map_rows(
+                self._at_each, self.mixture.numbers_per_row(1) * noise.shape[1] // 2, self.units.x(x), rows, noise
+            )
+        return self.units.restore(values)
+
+    def _at_shared(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
+        count = noise.shape[1]
+        warps, shifts = self.warps[rows, :count], self.shifts[rows, :count]
+        values = torch.empty_like(noise)
+        for number, part in enumerate(self.parts):
+            is_owned = self.mixture.owners[warps] == number
+            columns = is_owned.any(0).nonzero()[:, 0]
+            if not len(columns):
+                continue
+            component, terms, own = part.component, part.component.terms(x), warps[:, columns]
+            location = (
+                project(terms, component.means, own)
+                + terms @ part.deviations[columns].T
+                + shifts[:, columns] * (terms * part.regressions[rows]).sum(1, keepdim=True)
+            )
+            own_values = component.layers(x, location, own).value(noise[:, columns])
+            values[:, columns] = torch.where(is_owned[:, columns], own_values, values[:, columns])
+        return values
+
+    def _at_each(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
+        owners = self.mixture.owners[self.warps[rows, : noise.shape[1]]]
+        values = torch.empty_like(noise)
+        for number, part in enumerate(self.parts):
+            lines, draws = (owners == number).nonzero().unbind(1)
+            if not len(lines):
+                continue
+            facts, parents = rows[lines], x[lines, draws]
+            warps = self.warps[facts, draws]
+            weights = part.regressions.index_select(0, facts).mul_(self.shifts[facts, draws, None])
+            weights.add_(part.deviations.index_select(0, draws)).add_(part.component.means.index_select(0, warps))
+            location = weights.mul_(part.component.terms(parents)).sum(1, keepdim=True)
+            layers = part.component.layers(parents, location, warps[:, None])
+            values[lines, draws] = layers.value(noise[lines, draws, None])[:, 0]
+        return values
+
+
+def condition(
+    mixture: Mixture, units: Units, x: Tensor, lower: Tensor, upper: Tensor, is_new: Tensor, draws: Tensor, seed: int
+) -> Conditioned:
+    """Condition the draws on standardised facts. A fact that is not new is in the posterior already."""
+    generator = torch.Generator().manual_seed(seed)
+    first, second, weight = split_draws(draws)
+    # Shared by all facts, so that a draw stays the same model across them as far as they allow.
+    coupling = torch.rand(2, len(draws), dtype=DTYPE, generator=generator)
+    positions = torch.rand(len(x), len(draws), dtype=DTYPE, generator=generator)
+    warps = first.repeat(len(x), 1)
+    if any(len(component.warp_weights) > 1 for component in mixture.components) and is_new.any():
+        warps[is_new] = map_rows(
+            lambda *fact: _reweigh_warps(mixture, first, coupling, *fact),
+            mixture.numbers_per_row(BANK_SIZE),
+            *(part[is_new] for part in (x, lower, upper)),
+        )
+    parts = []
+    shifts, noise = torch.empty_like(positions), torch.empty_like(positions)
+    for number, component in enumerate(mixture.components):
+        deviations = HALF * component.deviations[first] + weight[:, None] * component.deviations[second]
+        regressions = x.new_empty(len(x), component.width)
+        for rows in row_chunks(len(x), mixture.numbers_per_row(len(draws))):
+            terms = component.terms(x[rows])
+            whitened = terms @ component.deviation_root.T
+            variance = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
+            regressions[rows] = whitened @ component.deviation_root / variance
+            layers = component.layers(x[rows], project(terms, component.means, warps[rows]), warps[rows])
+            own_shifts, own_noise = _condition_latent(
+                layers,
+                terms @ deviations.T,
+                variance,
+                is_new[rows, None],
+                lower[rows, None],
+                upper[rows, None],
+                positions[rows],
+            )
+            is_owned = mixture.owners[warps[rows]] == number
+            shifts[rows] = torch.where(is_owned, own_shifts, shifts[rows])
+            noise[rows] = torch.where(is_owned, own_noise, noise[rows])
+        parts.append(_Part(component, deviations, regressions))
+    return Conditioned(mixture, units, tuple(parts), warps, shifts, noise)
+
+
+def _reweigh_warps(
+    mixture: Mixture, first: Tensor, coupling: Tensor, x: Tensor, lower: Tensor, upper: Tensor
+) -> Tensor:
+    """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them."""
+    scores = mixture.predictive_table(lambda layers: layers.log_likelihood(lower[:, None], upper[:, None]), x)
+    ratios = scores.nan_to_num(nan=-1e300, neginf=-1e300).softmax(1) * BANK_SIZE
+    excess = (ratios - 1).clamp(min=0).cumsum(1)
+    substitutes = torch.searchsorted(excess, coupling[1] * excess[:, -1:], right=True).clamp(max=BANK_SIZE - 1)
+    keep = (first == BANK_SIZE) | (coupling[0] < ratios[:, first.clamp(max=BANK_SIZE - 1)])
+    return torch.where(keep, first, substitutes)
+
+
+def _condition_latent(
+    layers: Layers, deviation: Tensor, variance: Tensor, is_new: Tensor, lower: Tensor, upper: Tensor, positions: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The change in δ(fact) that carries its prior to its posterior, and the noise that is then left.
+
+    This is exact for normal noise. For other shapes the fact pulls on f by its normal score, so that an outlier
+    which the noise explains does not drag f along.
+    """
+    predictive = layers.widened(variance)
+    y = lower
+    if (lower != upper).any():
+        inside = predictive.value(truncated_normal(predictive.noise(lower)[0], predictive.noise(upper)[0], positions))
+        y = torch.where(lower == upper, lower, inside.clamp(lower, upper))
+    spread = predictive.log_scale.exp()
+    share = (variance / spread.square()).clamp(max=1) * is_new
+    pull = torch.lerp(predictive.noise(y)[0], predictive.residual(y)[0], share.expand_as(deviation))
+    shift = share * spread * pull + ((1 - share).sqrt() - 1) * deviation
+    conditioned = Layers(layers.location + deviation + shift, layers.log_scale, layers.outer, layers.shape)
+    noise = conditioned.noise(y)[0]
+    if (lower != upper).any():
+        redrawn = truncated_normal(conditioned.noise(lower)[0], conditioned.noise(upper)[0], positions)
+        noise = torch.where(is_new | (lower == upper), noise, redrawn)
+    return shift, noise

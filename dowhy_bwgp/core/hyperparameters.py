@@ -1,0 +1,167 @@
+"""The kernel's hyperparameters, by maximum marginal likelihood under their GPyTorch priors."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from gpytorch.kernels import Kernel
+from scipy import optimize
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from .gpytorch_kernels import default_kernel, kernel_from_plain, kernel_to_plain, read_kernel
+from .kernels import KernelSpec
+from .layers import LOG_ROOT_TWO_PI
+from .observations import Observations
+from .settings import Settings
+from .tensors import DTYPE
+
+MIN_NOISE_VARIANCE = 1e-8
+_RAW_BOUNDS = (-20.0, 9.0)
+_MAX_BLOCKS = 8
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A point in hyperparameter space. `raw` is the GPyTorch kernel's unconstrained parameters."""
+
+    raw: Tensor
+    noise_variance: float
+    objective: float = -math.inf
+    trace: tuple[float, ...] = ()
+    converged: bool = True
+
+
+class KernelTuner:
+    """Owns a private copy of the kernel, and fits it to Gaussian observations of the latent function."""
+
+    def __init__(self, settings: Settings, data: Observations) -> None:
+        self.num_parents = data.x.shape[1]
+        self.is_default = settings.kernel is None
+        self.kernel: Kernel = (
+            default_kernel(self.num_parents)
+            if settings.kernel is None
+            else kernel_from_plain(kernel_to_plain(settings.kernel))
+        )
+        # The intercept's prior variance. A kernel that is used as given gets none.
+        self.constant = 1.0 if settings.fit_hyperparameters else 0.0
+        self.fixed: KernelSpec | None = None
+        given = read_kernel(self.kernel, self.num_parents, self.constant)
+        if not settings.fit_hyperparameters:
+            units = data.units
+            self.fixed = given if self.is_default else given.standardised(units.x_centre, units.x_scale, units.y_scale)
+        self.parameters = [p for p in self.kernel.parameters() if p.requires_grad and self.fixed is None]
+        self.initial = self.raw()
+
+    def raw(self) -> Tensor:
+        return parameters_to_vector(self.parameters).detach() if self.parameters else torch.zeros(0, dtype=DTYPE)
+
+    def spec(self, raw: Tensor) -> KernelSpec:
+        vector_to_parameters(raw.clone(), self.parameters)
+        return self.fixed or read_kernel(self.kernel, self.num_parents, self.constant)
+
+    def gram(self, x: Tensor) -> Tensor:
+        """The differentiable kernel matrix, at the current parameters."""
+        if self.fixed is not None:
+            trend = self.fixed.trend_features(x)
+            return trend @ trend.T + self.fixed.stationary(x, x)
+        matrix: Tensor = self.kernel(x).to_dense() + self.constant
+        return matrix
+
+    def log_prior(self) -> Tensor:
+        terms = (prior.log_prob(value(owner)).sum() for _, owner, prior, value, _ in self.kernel.named_priors())
+        return sum(terms if self.parameters else (), torch.zeros((), dtype=DTYPE))
+
+    def search(
+        self, x: Tensor, y: Tensor, noise_variance: float | None, block_rows: int, previous: Tensor | None = None
+    ) -> Tuned:
+        """Fit the kernel, and the noise unless it is given, from the best of a few starting points."""
+        raws = [self.initial] if previous is None else [self.initial, previous]
+        if self.is_default and self.parameters:
+            # The likelihood often has one mode that calls the signal noise, and one that does not.
+            raws += [
+                parameters_to_vector(default_kernel(self.num_parents, f).parameters()).detach() for f in (0.1, 0.4)
+            ]
+        ones = torch.ones_like(y)
+        blocks = _blocks(x, block_rows)
+        starts = [Tuned(raw, noise) for raw in raws for noise in ([noise_variance] if noise_variance else [0.02, 0.4])]
+        with torch.no_grad():
+            best = max(
+                starts, key=lambda s: self._objective(s.raw, math.log(s.noise_variance), x, y, ones, blocks[:1])[0]
+            )
+        return self.tune(best, x, y, ones, block_rows, learn_noise=noise_variance is None, max_steps=60)
+
+    def tune(
+        self, start: Tuned, x: Tensor, y: Tensor, variances: Tensor, block_rows: int, learn_noise: bool, max_steps: int
+    ) -> Tuned:
+        """Climb from `start`, where row i has noise of variance ``noise_variance * variances[i]``."""
+        blocks = _blocks(x, block_rows)
+        log_noise = math.log(start.noise_variance)
+        trace: list[float] = []
+        # L-BFGS-B's first step is the gradient itself, so the loss is brought to about unit curvature.
+        scale = math.sqrt(sum(map(len, blocks)))
+
+        def loss(point: np.typing.NDArray[np.float64]) -> tuple[float, np.typing.NDArray[np.float64]]:
+            value, gradient = self._objective(torch.tensor(point[:-1]), point[-1], x, y, variances, blocks)
+            trace.append(max([value, *trace[-1:]]))
+            return -value / scale, -gradient.numpy() / scale
+
+        noise_bounds = (math.log(MIN_NOISE_VARIANCE), 5.0) if learn_noise else (log_noise, log_noise)
+        result = optimize.minimize(
+            loss,
+            np.append(start.raw.numpy(), log_noise),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(min(_RAW_BOUNDS[0], r), max(_RAW_BOUNDS[1], r)) for r in start.raw.tolist()] + [noise_bounds],
+            options={"maxiter": max_steps, "maxls": 8, "ftol": 1e-5, "gtol": 0.1 / scale},
+        )
+        raw, converged = torch.tensor(result.x[:-1]), result.get("nit", 0) < max_steps
+        return Tuned(raw, math.exp(result.x[-1]), trace[-1], tuple(trace), converged)
+
+    def _objective(
+        self, raw: Tensor, log_noise: float, x: Tensor, y: Tensor, variances: Tensor, blocks: list[Tensor]
+    ) -> tuple[float, Tensor]:
+        """The log posterior and its gradient in (raw, log noise), which is zero in raw when gradients are off."""
+        vector_to_parameters(raw.clone(), self.parameters)
+        differentiate = torch.is_grad_enabled()
+        surrogate = self.log_prior()
+        value = surrogate.item()
+        gradient = torch.zeros(len(raw) + 1, dtype=DTYPE)
+        for rows in blocks:
+            gram, noise = self.gram(x[rows]), math.exp(log_noise) * variances[rows]
+            factor = noisy_cholesky(gram.detach(), noise)
+            solved = torch.cholesky_solve(y[rows, None], factor)
+            value -= float(0.5 * y[rows] @ solved[:, 0] + factor.diagonal().log().sum()) + len(rows) * LOG_ROOT_TWO_PI
+            if differentiate:
+                # The gradient in the matrix has a closed form, which costs a third of autograd's.
+                sensitivity = torch.addmm(torch.cholesky_inverse(factor), solved, solved.T, beta=-0.5, alpha=0.5)
+                gradient[-1] += sensitivity.diagonal() @ noise
+                surrogate = surrogate + (sensitivity * gram).sum()
+        if differentiate and self.parameters:
+            gradient[:-1] = parameters_to_vector(torch.autograd.grad(surrogate, self.parameters))
+        return value, gradient
+
+
+def noisy_cholesky(gram: Tensor, noise: Tensor) -> Tensor:
+    """The factor of gram + diag(noise), with a jitter that grows with the diagonal as rounding error does."""
+    factor: Tensor = torch.linalg.cholesky(gram + torch.diag(noise + 1e-12 * gram.diagonal()))
+    return factor
+
+
+def _blocks(x: Tensor, block_rows: int) -> list[Tensor]:
+    """The rows of each term of a composite likelihood: one block while the exact likelihood is cheap.
+
+    Random blocks see the long range. Once the rows outnumber them, blocks of neighbours see the fine detail.
+    """
+    rows = torch.arange(len(x))
+    if len(x) <= block_rows * _MAX_BLOCKS // 2:
+        return list(rows.tensor_split(math.ceil(len(x) / block_rows)))
+    scattered = list(rows[: block_rows * _MAX_BLOCKS // 2].split(block_rows))
+    remaining = rows[block_rows * _MAX_BLOCKS // 2 :]
+    local = []
+    while len(remaining) and len(local) < _MAX_BLOCKS // 2:
+        order = (x[remaining] - x[remaining[0]]).square().sum(1).argsort(stable=True)
+        local.append(remaining[order[:block_rows]])
+        remaining = remaining[order[block_rows:]].sort().values
+    return scattered + local

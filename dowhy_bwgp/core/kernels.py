@@ -1,0 +1,90 @@
+"""A fitted kernel as plain numbers: its values, and random features that reproduce it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from .tensors import DTYPE
+
+
+@dataclass(frozen=True)
+class StationaryTerm:
+    """A Matérn kernel of the given smoothness ν. An infinite ν is the RBF kernel."""
+
+    smoothness: float
+    variance: float
+    inverse_lengths: Tensor
+
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        a, b = a * self.inverse_lengths, b * self.inverse_lengths
+        if self.smoothness == 0.5:
+            # The product form of the distance has an error of 1e-8 near zero, which only this kernel feels.
+            return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").neg_().exp_().mul_(self.variance)
+        square = torch.addmm(b.square().sum(1), a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True)).clamp_(min=0)
+        if math.isinf(self.smoothness):
+            return square.mul_(-0.5).exp_().mul_(self.variance)
+        distance = square.mul_(2 * self.smoothness).sqrt()
+        polynomial = torch.add(distance, square, alpha=1 / 3 if self.smoothness == 2.5 else 0).add_(1)
+        return distance.neg_().exp_().mul_(polynomial).mul_(self.variance)
+
+    def spectrum(self, seed: int) -> tuple[Tensor, Tensor]:
+        """Frequencies (f, d) and amplitudes (f,), with k(a, b) ≈ Σ amplitude² cos(frequency · (a - b)).
+
+        What the data leave unknown lies in the spectrum's far tail, which plain sampling misses. So the radii are a
+        quadrature rule that crowds its nodes there, and only the directions are random.
+        """
+        active = self.inverse_lengths > 0
+        dims = max(1, int(active.sum()))
+        count = min(32 + 16 * dims, 112)
+        tail_mass = np.linspace(1, 0, count + 1) ** 3
+        nodes = ((np.arange(count, 0, -1) - 0.5) / count) ** 3
+        if math.isinf(self.smoothness):
+            radii = stats.chi.isf(nodes, dims)
+        else:
+            radii = np.sqrt(dims * stats.f.isf(nodes, dims, 2 * self.smoothness))
+        # Neighbouring radii get orthogonal directions, so that every direction sees every scale.
+        normals = np.random.default_rng(seed).standard_normal((math.ceil(count / dims), dims, dims))
+        directions = np.linalg.qr(normals)[0].transpose(0, 2, 1).reshape(-1, dims)[:count]
+        frequencies = torch.zeros(count, len(active), dtype=DTYPE)
+        frequencies[:, active] = torch.from_numpy(radii[:, None] * directions)
+        return frequencies * self.inverse_lengths, torch.from_numpy(np.sqrt(-np.diff(tail_mass) * self.variance))
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """k(a, b) = constant + Σᵢ linearᵢ (aᵢ - originᵢ)(bᵢ - originᵢ) + the stationary terms."""
+
+    constant: float
+    linear: Tensor
+    origin: Tensor
+    terms: tuple[StationaryTerm, ...]
+
+    @property
+    def stationary_variance(self) -> float:
+        return sum(term.variance for term in self.terms)
+
+    def stationary(self, a: Tensor, b: Tensor) -> Tensor:
+        if not self.terms:
+            return a.new_zeros(len(a), len(b))
+        return sum((term(a, b) for term in self.terms[1:]), self.terms[0](a, b))
+
+    def trend_features(self, x: Tensor) -> Tensor:
+        """Features whose inner product is the constant and linear part."""
+        return torch.cat([x.new_full((len(x), 1), math.sqrt(self.constant)), (x - self.origin) * self.linear.sqrt()], 1)
+
+    def standardised(self, x_centre: Tensor, x_scale: Tensor, y_scale: float) -> "KernelSpec":
+        """The same prior, restated for standardised data."""
+        terms = tuple(
+            replace(term, variance=term.variance / y_scale**2, inverse_lengths=term.inverse_lengths * x_scale)
+            for term in self.terms
+        )
+        linear = self.linear * (x_scale / y_scale) ** 2
+        return KernelSpec(self.constant / y_scale**2, linear, (self.origin - x_centre) / x_scale, terms)
+
+    def describe(self) -> str:
+        names = ["RBF" if math.isinf(term.smoothness) else f"Matérn {2 * term.smoothness:.0f}/2" for term in self.terms]
+        return " + ".join(["linear"] * bool(self.linear.any()) + names)

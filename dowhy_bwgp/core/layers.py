@@ -1,0 +1,94 @@
+"""The map between a target and its noise, once the parents and a draw are fixed, and its likelihood."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .spline import Spline
+
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Stands for an open end of an interval, in noise units, so that no infinity reaches a gradient.
+OPEN_END = 1e9
+
+
+@dataclass(frozen=True)
+class Layers:
+    """u = shape((outer(y) - location) / scale), elementwise. A missing spline is the identity."""
+
+    location: Tensor
+    log_scale: Tensor
+    outer: Spline | None = None
+    shape: Spline | None = None
+
+    def residual(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The value that enters the shape spline, and the log of its derivative in y."""
+        log_derivative = -self.log_scale
+        if self.outer is not None:
+            y, log_outer = self.outer.forward(y)
+            log_derivative = log_derivative + log_outer
+        return (y - self.location) * (-self.log_scale).exp(), log_derivative
+
+    def noise(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The noise u behind y, and log du/dy. An infinite y gives ±OPEN_END."""
+        is_open = y.isinf()
+        any_open = bool(is_open.any())
+        noise, log_derivative = self.residual(y.masked_fill(is_open, 0.0) if any_open else y)
+        if self.shape is not None:
+            noise, log_shape = self.shape.forward(noise)
+            log_derivative = log_derivative + log_shape
+        if any_open:
+            noise = torch.where(is_open, y.sign() * OPEN_END, noise)
+        return noise, log_derivative.expand_as(noise)
+
+    def value(self, noise: Tensor) -> Tensor:
+        """The y that a finite noise value gives."""
+        residual = noise if self.shape is None else self.shape.inverse(noise)
+        latent = self.location + self.log_scale.exp() * residual
+        return latent if self.outer is None else self.outer.inverse(latent)
+
+    def widened(self, variance: Tensor) -> "Layers":
+        """The predictive layers when the location has this variance: exact for normal noise, or no variance."""
+        return replace(self, log_scale=0.5 * ((2 * self.log_scale).exp() + variance).log())
+
+    def statistics(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """The two numbers that a row's likelihood depends on: (u, log du/dy), or u at both ends of its interval."""
+        first, second = self.noise(lower)
+        exact = lower == upper
+        return first, second if exact.all() else torch.where(exact, second, self.noise(upper)[0])
+
+    def log_likelihood(self, lower: Tensor, upper: Tensor) -> Tensor:
+        """The log density where lower equals upper, and the log probability of the interval elsewhere."""
+        return log_likelihood(*self.statistics(lower, upper), lower == upper)
+
+
+def log_likelihood(first: Tensor, second: Tensor, exact: Tensor) -> Tensor:
+    """The log likelihood from `Layers.statistics`."""
+    density = log_normal_density(first) + second
+    if exact.all():
+        return density
+    return torch.where(exact, density, log_normal_mass(first.masked_fill(exact, 0), second.masked_fill(exact, 1)))
+
+
+def log_normal_density(noise: Tensor) -> Tensor:
+    return -0.5 * noise.square() - LOG_ROOT_TWO_PI
+
+
+def log_normal_mass(lower: Tensor, upper: Tensor) -> Tensor:
+    """log(Φ(upper) - Φ(lower)), accurate in both tails."""
+    flip = lower + upper > 0
+    near = torch.special.log_ndtr(torch.where(flip, -lower, upper).clamp(-1e4, 40))
+    far = torch.special.log_ndtr(torch.where(flip, -upper, lower).clamp(-2e4, 40))
+    log_mass: Tensor = near + (-torch.expm1((far - near).clamp(max=-1e-300))).log()
+    return log_mass
+
+
+def truncated_normal(lower: Tensor, upper: Tensor, uniforms: Tensor) -> Tensor:
+    """The quantiles of a standard normal that is confined to [lower, upper]."""
+    flip = lower + upper > 0
+    far, near = torch.where(flip, -upper, lower), torch.where(flip, -lower, upper)
+    level = torch.lerp(torch.special.ndtr(far), torch.special.ndtr(near), torch.where(flip, 1 - uniforms, uniforms))
+    # Where the whole interval underflows, its mass sits at the nearer end.
+    quantile = torch.where(level > 0, torch.special.ndtri(level.clamp(max=1 - 1e-16)).clamp(far, near), near - 1e-3)
+    return torch.where(flip, -quantile, quantile).clamp(lower, upper)

@@ -1,0 +1,66 @@
+"""Several components behind one bank of draws."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from .bank import BANK_SIZE, split_draws
+from .component import Component
+from .layers import Layers
+from .tensors import map_rows
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Component c owns the next ``counts[c]`` first numbers of the bank. The first component holds the centre."""
+
+    components: tuple[Component, ...]
+    counts: tuple[int, ...]
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """(BANK_SIZE + 1,) the component of each first number."""
+        owners = torch.arange(len(self.counts)).repeat_interleave(torch.tensor(self.counts))
+        return torch.cat([owners, owners[:1]])
+
+    def numbers_per_row(self, num_draws: int) -> int:
+        """About how many numbers are alive at once when a row is evaluated under this many draws."""
+        return max(part.width + num_draws * part.warp.numbers_per_draw // 2 for part in self.components)
+
+    def owned(self, first: Tensor) -> Iterator[tuple[Component, Tensor]]:
+        """Each component that owns some of the first numbers (n,), with their positions."""
+        owners = self.owners[first]
+        for number, component in enumerate(self.components):
+            positions = (owners == number).nonzero()[:, 0]
+            if len(positions):
+                yield component, positions
+
+    def per_row(self, read: Callable[[Layers, Tensor], Tensor], x: Tensor, values: Tensor, draws: Tensor) -> Tensor:
+        """``read(layers, values)`` for each row under its own draw."""
+
+        def chunk(x: Tensor, values: Tensor, draws: Tensor) -> Tensor:
+            result = torch.empty_like(values)
+            for component, rows in self.owned(split_draws(draws)[0]):
+                own = draws[rows, None]
+                layers = component.drawn_layers(x[rows], own[:1] if (own == own[0]).all() else own)
+                result[rows] = read(layers, values[rows, None])[:, 0]
+            return result
+
+        return map_rows(chunk, self.numbers_per_row(1), x, values, draws)
+
+    def table(self, read: Callable[..., Tensor], draws: Tensor, x: Tensor, *values: Tensor) -> Tensor:
+        """``read(layers, *values)`` for every row under every draw (k,), where the values are (n, k)."""
+        result = x.new_empty(len(x), len(draws))
+        for component, columns in self.owned(split_draws(draws)[0]):
+            layers = component.drawn_layers(x, draws[None, columns])
+            result[:, columns] = read(layers, *(value[:, columns] for value in values))
+        return result
+
+    def predictive_table(self, read: Callable[[Layers], Tensor], x: Tensor, stride: int = 1) -> Tensor:
+        """``read(layers)`` for every row under every `stride`-th pair of warps, with δ integrated out."""
+        first = torch.arange(BANK_SIZE).view(-1, 2)[::stride].flatten()
+        tables = [read(part.predictive_layers(x, first[None, columns])) for part, columns in self.owned(first)]
+        return torch.cat(tables, 1)

@@ -1,0 +1,102 @@
+"""A Gaussian posterior over all weights by natural-gradient steps, with the priors' spreads learnt alongside."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .curvature import Design, Expansion, expand
+from .tensors import antithetic_normals, inverse_root
+
+_POOL = 64
+# The hyperprior on a group's spread τ is τ^_FLOOR exp(-τ / _TYPICAL_SPREAD) in log τ. The first factor keeps τ off
+# zero, where the posterior would claim to know that an effect is absent.
+_FLOOR = 0.3
+_TYPICAL_SPREAD = 2.0
+_MAX_LOG_STEP = 1.0
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Independent normal priors on the weights. Those of one group share a spread, and group -1's are fixed."""
+
+    mean: Tensor
+    spread: Tensor
+    groups: Tensor
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """q = N(mean, root rootᵀ), with an upper triangular root.
+
+    Attributes:
+        freedom: The effective number of weights in each of the prior's groups.
+    """
+
+    mean: Tensor
+    root: Tensor
+    prior: Prior
+    expansion: Expansion
+    freedom: Tensor
+    trace: list[float]
+
+    def divergence(self) -> float:
+        return _divergence(self.mean, self.root, self.prior)
+
+
+def ascend(design: Design, mean: Tensor, prior: Prior, max_steps: int, generator: torch.Generator) -> Approximation:
+    """Take steps until the ELBO stops rising."""
+    num_rows = len(design.data)
+    expansion = expand(design, mean[None], torch.zeros(num_rows, 1, dtype=torch.long))
+    curvature = expansion.curvature
+    root = inverse_root(curvature + torch.diag(prior.spread**-2))
+    pairs = min(max(600 // num_rows, 1), 16)
+    trace: list[float] = []
+    rate, last_direction, calm = 1.0, torch.zeros_like(mean), 0
+    for step in range(max_steps):
+        if step:
+            # The spread starts small: far from the optimum, the curvature says little about it.
+            draws = mean + min(1.0, step / 2) * antithetic_normals(_POOL, len(mean), generator) @ root.T
+            chosen = 2 * torch.randint(_POOL // 2, (num_rows, pairs), generator=generator)
+            expansion = expand(design, draws, torch.cat([chosen, chosen + 1], 1))
+            curvature = torch.lerp(curvature, expansion.curvature, 0.5)
+            trace.append(expansion.value - _divergence(mean, root, prior))
+            root = inverse_root(curvature + torch.diag(prior.spread**-2))
+        force = expansion.gradient - (mean - prior.mean) / prior.spread**2
+        direction = root @ (root.T @ force)
+        # A step that turns back on the last one has overshot, or is noise.
+        rate = min(1.0, 1.3 * rate) if float(force @ last_direction) >= 0 else max(0.6 * rate, 0.15)
+        last_direction = direction
+        mean = mean + direction * min(rate, _MAX_LOG_STEP / _largest_log_change(design, direction))
+        prior, freedom = _update_spreads(mean, root, prior)
+        calm = calm + 1 if step > 2 and rate * float(force @ direction) < 0.3 else 0
+        if calm == 2:
+            break
+    return Approximation(mean, inverse_root(curvature + torch.diag(prior.spread**-2)), prior, expansion, freedom, trace)
+
+
+def _largest_log_change(design: Design, direction: Tensor) -> float:
+    index = torch.zeros(1, 1, dtype=torch.long)
+    outputs = design.warp.outputs(design.hidden, direction[None, design.num_features :], index)
+    return max(1e-12, *(float(output.abs().max()) for output in outputs.values()))
+
+
+def _update_spreads(mean: Tensor, root: Tensor, prior: Prior) -> tuple[Prior, Tensor]:
+    """One step of MacKay's fixed-point rule for the evidence."""
+    is_learnt = prior.groups >= 0
+    groups, spread = prior.groups[is_learnt], prior.spread[is_learnt]
+    if not len(groups):
+        return prior, spread
+    determined = (1 - root[is_learnt].square().sum(1) / spread**2).clamp(min=0)
+    freedom = torch.bincount(groups, determined)
+    energy = torch.bincount(groups, (mean[is_learnt] / spread).square())
+    ratio = (energy[groups] + _FLOOR) / (freedom[groups] + spread / _TYPICAL_SPREAD)
+    updated = prior.spread.masked_scatter(is_learnt, spread * ratio.clamp(0.25, 9).sqrt())
+    return Prior(prior.mean, updated, prior.groups), freedom
+
+
+def _divergence(mean: Tensor, root: Tensor, prior: Prior) -> float:
+    second_moment = (root.square().sum(1) + (mean - prior.mean).square()) / prior.spread**2
+    divergence = float((0.5 * (second_moment - 1) - (root.diagonal() / prior.spread).log()).sum())
+    return divergence if math.isfinite(divergence) else math.inf

@@ -1,0 +1,105 @@
+"""Training rows in standard units."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .settings import Settings
+from .tensors import DTYPE
+
+# Standardised rows are rounded to this step, so that a change of unit gives the same fit bit for bit.
+_GRID = 2.0**-30
+
+
+@dataclass(frozen=True)
+class Units:
+    """The shift and scale between the user's units and the core's."""
+
+    x_centre: Tensor
+    x_scale: Tensor
+    y_centre: float
+    y_scale: float
+
+    def x(self, x: Tensor) -> Tensor:
+        return (x - self.x_centre) / self.x_scale
+
+    def y(self, y: Tensor) -> Tensor:
+        return (y - self.y_centre) / self.y_scale
+
+    def restore(self, y: Tensor) -> Tensor:
+        return self.y_centre + self.y_scale * y
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Standardised rows in random order. The target lies in [lower, upper], a single point where they are equal."""
+
+    x: Tensor
+    lower: Tensor
+    upper: Tensor
+    units: Units
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def exact(self) -> Tensor:
+        return self.lower == self.upper
+
+    @property
+    def points(self) -> Tensor:
+        return _representative_points(self.lower, self.upper)
+
+    @property
+    def cut_points(self) -> Tensor:
+        """The distinct finite ends of the intervals."""
+        ends = torch.cat([self.lower, self.upper])
+        return ends[ends.isfinite()].unique()
+
+    def head(self, count: int) -> "Observations":
+        return replace(self, x=self.x[:count], lower=self.lower[:count], upper=self.upper[:count])
+
+
+def standardise(
+    x: Tensor, lower: Tensor, upper: Tensor, settings: Settings, generator: torch.Generator
+) -> Observations:
+    x_centre, x_scale = torch.tensor([_parent_units(column) for column in x.T], dtype=DTYPE).T
+    points = _representative_points(lower, upper)
+    # A warp can set wild values aside, so they must not set the unit. A plain GP has to absorb them.
+    bulk = tamed(points) if settings.warp and settings.network is None else points
+    y_centre = float(bulk.mean()) if settings.fit_hyperparameters or settings.kernel is None else 0.0
+    y_scale = float(bulk.std()) if bulk.max() > bulk.min() else 1e-9 * max(abs(float(bulk[0])), 1.0)
+    if settings.noise_variance is not None:
+        y_scale = max(y_scale, settings.noise_variance**0.5)
+    units = Units(x_centre, x_scale, y_centre, y_scale)
+    order = torch.randperm(len(x), generator=generator)
+    x, lower, upper = ((part[order] / _GRID).round() * _GRID for part in (units.x(x), units.y(lower), units.y(upper)))
+    return Observations(x, lower, upper, units)
+
+
+def tamed(values: Tensor) -> Tensor:
+    """The values, with any that lie far outside the bulk pulled in to its edge."""
+    ordered = values.sort().values
+    trimmed = max(1, len(values) // 20)
+    low, high = ordered[trimmed], ordered[-1 - trimmed]
+    return values.clamp(low - 2 * (high - low), high + 2 * (high - low)) if high > low else values
+
+
+def _parent_units(column: Tensor) -> tuple[float, float]:
+    low, high = float(column.min()), float(column.max())
+    if low == high:
+        return low, abs(low) or 1.0
+    if ((column == low) | (column == high)).all():
+        # By its standard deviation, a rare label would lie far from every other row.
+        return float(column.mean()), (high - low) / 2
+    bulk = tamed(column)
+    return float(bulk.mean()), float(bulk.std())
+
+
+def _representative_points(lower: Tensor, upper: Tensor) -> Tensor:
+    """A finite point in each interval."""
+    closed = lower.isfinite() & upper.isfinite()
+    widths = (upper - lower)[closed]
+    step = 0.5 * float(widths.median()) if len(widths) else 0.5
+    return torch.where(closed, lower + (upper - lower) / 2, torch.where(lower.isfinite(), lower + step, upper - step))

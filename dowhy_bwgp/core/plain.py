@@ -1,0 +1,61 @@
+"""A posterior as nested lists, dictionaries and NumPy arrays, which do not depend on torch to be read."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from .basis import Basis
+from .component import Component
+from .kernels import KernelSpec, StationaryTerm
+from .mixture import Mixture
+from .network_warp import NetworkWarp
+from .observations import Units
+from .posterior import Posterior
+from .structured_warp import Block, StructuredWarp
+
+# These names, and the classes' field names, are part of the stored format.
+_RECORDS = {
+    record.__name__: record
+    for record in (
+        Basis,
+        Block,
+        Component,
+        KernelSpec,
+        Mixture,
+        NetworkWarp,
+        Posterior,
+        StationaryTerm,
+        StructuredWarp,
+        Units,
+    )
+}
+
+
+def to_plain(posterior: Posterior) -> dict[str, Any]:
+    plain: dict[str, Any] = _encode(posterior)
+    return plain
+
+
+def from_plain(plain: dict[str, Any]) -> Posterior:
+    posterior: Posterior = _decode(plain)
+    return posterior
+
+
+def _encode(value: Any) -> Any:
+    if is_dataclass(value):
+        return {"record": type(value).__name__} | {
+            field.name: _encode(getattr(value, field.name)) for field in fields(value)
+        }
+    if isinstance(value, torch.Tensor):
+        return {"tensor": value.numpy()}
+    return [_encode(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict) and "tensor" in value:
+        return torch.from_numpy(np.array(value["tensor"]))
+    if isinstance(value, dict):
+        return _RECORDS[value["record"]](**{name: _decode(item) for name, item in value.items() if name != "record"})
+    return tuple(_decode(item) for item in value) if isinstance(value, list) else value

@@ -1,0 +1,226 @@
+"""A fitted mechanism, in the user's units."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .bank import BANK_SIZE, split_draws
+from .component import Component
+from .conditioning import Conditioned, condition
+from .layers import Layers
+from .mixture import Mixture
+from .observations import Units
+from .picking import pick_draws
+from .tensors import DTYPE, inverse_root, map_rows, row_chunks
+
+_PREDICTIVE_STRIDE = 4
+_QUADRATURE_NODES = 16
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The posterior over mechanisms y = F(x, u), where u is standard normal and F increases in it.
+
+    Parents x are (n, d). An observed target is an interval [lower, upper], a single point where they are equal.
+    A draw is a number below NUM_DRAWS, or CENTRAL, and stands for a whole deterministic mechanism.
+
+    Attributes:
+        x, lower, upper: The training rows.
+        is_gaussian: Whether this is a plain GP regression, for which the closed forms hold.
+        searched_rows: The number of rows on which the warp's structure was last chosen.
+    """
+
+    mixture: Mixture
+    units: Units
+    x: Tensor
+    lower: Tensor
+    upper: Tensor
+    elbo_trace: np.typing.NDArray[np.float64]
+    converged: bool
+    is_gaussian: bool
+    searched_rows: int
+
+    def value(self, x: Tensor, noise: Tensor, draws: Tensor) -> Tensor:
+        """F(x, noise), each row under its own draw."""
+        return self.units.restore(self.mixture.per_row(Layers.value, self.units.x(x), noise, draws))
+
+    def noise(self, x: Tensor, y: Tensor, draws: Tensor) -> Tensor:
+        """The inverse of `value`."""
+        return self.mixture.per_row(_noise, self.units.x(x), self.units.y(y), draws)
+
+    def value_table(self, x: Tensor, noise: Tensor, draws: Tensor) -> Tensor:
+        """(n, k) values under each of the draws (k,), for noise that broadcasts to that shape."""
+        return self.units.restore(self._table(Layers.value, draws, x, noise))
+
+    def noise_table(self, x: Tensor, y: Tensor, draws: Tensor) -> Tensor:
+        """(n, k) the noise behind y (n,) under each of the draws (k,)."""
+        return self._table(_noise, draws, x, self.units.y(y)[:, None])
+
+    def pick_draws(self, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool = False) -> Tensor:
+        """A draw for each row from the posterior given that row, as a pure function of it and its uniforms (n, 3).
+
+        Short draws lie below BANK_SIZE.
+        """
+        first, second = (uniforms[:, 1:] * torch.tensor([BANK_SIZE, BANK_SIZE - 1])).long().unbind(1)
+        draws = first if short else first + BANK_SIZE * (1 + second)
+        new = self._is_new(x, lower, upper)
+        if new.any():
+            draws[new] = map_rows(
+                lambda *rows: pick_draws(self.mixture, *rows, short=short),  # type: ignore[misc]
+                self.mixture.numbers_per_row(1) // 2,
+                *(part[new] for part in (*self._standardised(x, lower, upper), uniforms)),
+            )
+        return draws
+
+    def condition(self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor, seed: int) -> Conditioned:
+        """Each of the draws (K,) conditioned on each fact in turn."""
+        is_new = self._is_new(x, lower, upper)
+        return condition(self.mixture, self.units, *self._standardised(x, lower, upper), is_new, draws, seed)
+
+    def log_likelihood(self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor | None = None) -> Tensor:
+        """The log predictive density or interval probability, over the whole posterior or the given draws."""
+
+        def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+            ends = lower[:, None], upper[:, None]
+            if draws is None:
+                table = self.mixture.predictive_table(lambda part: part.log_likelihood(*ends), x, self._stride)
+            else:
+                table = self.mixture.table(lambda part: part.log_likelihood(*ends), draws, x)
+            return table.logsumexp(1) - math.log(table.shape[1])
+
+        count = BANK_SIZE // self._stride if draws is None else len(draws)
+        scores = map_rows(chunk, self.mixture.numbers_per_row(count), *self._standardised(x, lower, upper))
+        return torch.where(lower == upper, scores - math.log(self.y_scale), scores)
+
+    def cdf(self, x: Tensor, y: Tensor) -> Tensor:
+        """The predictive probability of a target of at most y."""
+
+        def chunk(x: Tensor, y: Tensor) -> Tensor:
+            noise = self.mixture.predictive_table(lambda layers: _noise(layers, y[:, None]), x, self._stride)
+            levels: Tensor = torch.special.ndtr(noise)
+            return levels.mean(1)
+
+        return map_rows(
+            chunk, self.mixture.numbers_per_row(BANK_SIZE // self._stride), self.units.x(x), self.units.y(y)
+        )
+
+    def moments(self, x: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """E[y | x] and Var[y | x] under each of the draws (k,), both (n, k)."""
+        nodes, weights = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES))
+        weights = weights / weights.sum()
+        means, variances = x.new_empty(2, len(x), len(draws))
+        for component, columns in self.mixture.owned(split_draws(draws)[0]):
+            for rows in row_chunks(len(x), self.mixture.numbers_per_row(4 * len(columns))):
+                layers = component.drawn_layers(self.units.x(x[rows]), draws[None, columns])
+                values = layers.value(nodes[:, None, None]).movedim(0, -1)
+                mean = values @ weights
+                means[rows, columns], variances[rows, columns] = mean, (values - mean[..., None]).square() @ weights
+        return self.units.restore(means), variances * self.y_scale**2
+
+    def mean(self, x: Tensor) -> Tensor:
+        """A plain GP's posterior mean."""
+        gp = self._gp
+        return self.units.restore(gp.basis.features(self.units.x(x)) @ gp.mean_weights[-1])
+
+    def variance(self, x: Tensor) -> Tensor:
+        """A plain GP's posterior variance of f."""
+        gp = self._gp
+        features = gp.basis.features(self.units.x(x))
+        return ((features @ gp.root).square().sum(1) + gp.basis.remainder_variance(features)) * self.y_scale**2
+
+    def covariance(self, a: Tensor, b: Tensor) -> Tensor:
+        """A plain GP's posterior covariance of f, (len(a), len(b))."""
+        basis, root = self._gp.basis, self._gp.root
+        a, b = self.units.x(a), self.units.x(b)
+        left, right = basis.features(a), basis.features(b)
+        remainder = basis.kernel.stationary(a, b) - left[:, basis.num_trend :] @ right[:, basis.num_trend :].T
+        return (remainder + (left @ root) @ (right @ root).T) * self.y_scale**2
+
+    @property
+    def noise_variance(self) -> float:
+        """A plain GP's noise variance."""
+        return math.exp(2 * float(self._gp.warp_weights[-1, 0])) * self.y_scale**2
+
+    def outside(self, x: Tensor) -> Tensor:
+        """Whether a row is beyond a parent's range, or combines the parents more oddly than any training row."""
+        low, high, whitening, furthest = self._extent
+        x = self.units.x(x)
+        return ((x < low) | (x > high)).any(1) | ((x @ whitening).norm(dim=1) > furthest)
+
+    def describe(self) -> str:
+        leading = self.mixture.components[0]
+        text = f"{len(self.x)} rows, {leading.basis.kernel.describe()} kernel"
+        if self.is_gaussian:
+            return f"{text}, noise sd {math.sqrt(self.noise_variance):.3g}"
+        shares = zip(self.mixture.components, self.mixture.counts, strict=True)
+        return f"{text}, " + ", ".join(f"{count / BANK_SIZE:.0%} {part.warp.describe()}" for part, count in shares)
+
+    @property
+    def x_centre(self) -> Tensor:
+        return self.units.x_centre
+
+    @property
+    def x_scale(self) -> Tensor:
+        return self.units.x_scale
+
+    @property
+    def y_centre(self) -> float:
+        return self.units.y_centre
+
+    @property
+    def y_scale(self) -> float:
+        return self.units.y_scale
+
+    @property
+    def _gp(self) -> Component:
+        if not self.is_gaussian:
+            raise ValueError("Only a plain GP has a posterior in closed form. Use `moments` for a warped one.")
+        return self.mixture.components[0]
+
+    @property
+    def _stride(self) -> int:
+        return BANK_SIZE // 2 if self.is_gaussian else _PREDICTIVE_STRIDE
+
+    def _standardised(self, x: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.units.x(x), self.units.y(lower), self.units.y(upper)
+
+    def _table(self, read: Callable[[Layers, Tensor], Tensor], draws: Tensor, x: Tensor, values: Tensor) -> Tensor:
+        return map_rows(
+            lambda x, values: self.mixture.table(read, draws, x, values),
+            self.mixture.numbers_per_row(len(draws)),
+            self.units.x(x),
+            values.expand(len(x), len(draws)),
+        )
+
+    def _is_new(self, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        """False for training rows, which must not be counted twice."""
+        known, keys = self._training_keys, self._keys(x, lower, upper)
+        return known[torch.searchsorted(known, keys).clamp(max=len(known) - 1)] != keys
+
+    @cached_property
+    def _training_keys(self) -> Tensor:
+        return self._keys(self.x, self.lower, self.upper).sort().values
+
+    def _keys(self, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        """A hash of each row. It rounds first, so that a row is still known after a trip through a text file."""
+        x, lower, upper = self._standardised(x, lower, upper)
+        keys = torch.zeros(len(x), dtype=torch.long)
+        for column in (*x.T, lower, upper):
+            keys = (keys ^ (keys >> 31)) * 0x2545F4914F6CDD1D + (column.clamp(-1e10, 1e10) * 2**26).round().long()
+        return keys
+
+    @cached_property
+    def _extent(self) -> tuple[Tensor, Tensor, Tensor, float]:
+        x = self.units.x(self.x)
+        spread = x.T @ x / len(x) + 1e-6 * torch.eye(x.shape[1], dtype=DTYPE)
+        whitening = inverse_root(spread)
+        return x.amin(0) - 1e-6, x.amax(0) + 1e-6, whitening, 1.1 * float((x @ whitening).norm(dim=1).max())
+
+
+def _noise(layers: Layers, y: Tensor) -> Tensor:
+    return torch.where(y.isinf(), y, layers.noise(y)[0])

@@ -1,0 +1,124 @@
+"""Fits in which f is integrated out in closed form: the plain GP, and the paper's BW-GP."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .bank import balanced_normals
+from .basis import Basis, select_basis
+from .component import NUM_WARPS, Component
+from .hyperparameters import MIN_NOISE_VARIANCE, KernelTuner, noisy_cholesky
+from .layers import LOG_ROOT_TWO_PI
+from .mean_field import maximise_elbo
+from .network_warp import NetworkWarp
+from .observations import Observations
+from .settings import NetworkSettings, Settings
+from .structured_warp import design_warp, restrict
+from .tensors import DTYPE, inverse_root, map_rows, row_chunks
+
+MAX_NETWORK_ROWS = 2000
+_EXACT_LIKELIHOOD_ROWS = 500
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Components with their log posterior weights, and how the leading one got there."""
+
+    components: list[Component]
+    log_weights: list[float]
+    trace: Tensor
+    converged: bool
+
+
+def known_noise(settings: Settings, data: Observations) -> float | None:
+    """The noise variance that the user gave, in standard units."""
+    if settings.noise_variance is None:
+        return None
+    return max(settings.noise_variance / data.units.y_scale**2, 1e-2 * MIN_NOISE_VARIANCE)
+
+
+def regress(basis: Basis, x: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
+    """The posterior means (k, size) of the weights for targets (n, k), and a root of their covariance."""
+    gram = torch.eye(basis.size, dtype=DTYPE)
+    projection = x.new_zeros(basis.size, targets.shape[1])
+    for rows in row_chunks(len(x), basis.size // 4):
+        features = basis.features(x[rows])
+        weighted = features.T * precision[rows]
+        gram += weighted @ features
+        projection += weighted @ targets[rows]
+    root = inverse_root(gram)
+    return (root @ (root.T @ projection)).T, root
+
+
+def fit_gp(
+    data: Observations, settings: Settings, generator: torch.Generator, seed: int, previous: Tensor | None
+) -> Fit:
+    tuner = KernelTuner(settings, data)
+    tuned = tuner.search(data.x, data.lower, known_noise(settings, data), _EXACT_LIKELIHOOD_ROWS, previous)
+    basis, means, root = _condition_gp(tuner, tuned.raw, tuned.noise_variance, data, data.lower[:, None])
+    identity = restrict(design_warp(data.head(100), 3, generator), ())
+    level = torch.tensor([[0.5 * math.log(tuned.noise_variance)]], dtype=DTYPE)
+    component = Component.build(basis, identity, level, means, root, tuned.raw, seed)
+    return Fit([component], [0.0], torch.tensor(tuned.trace, dtype=DTYPE), tuned.converged)
+
+
+def fit_network(
+    data: Observations, settings: Settings, network: NetworkSettings, generator: torch.Generator, seed: int
+) -> Fit:
+    """The paper's recipe: the warp, the kernel and the noise climb Eq. 4 together."""
+    if len(data) > MAX_NETWORK_ROWS:
+        raise ValueError(
+            f"The paper's recipe takes at most {MAX_NETWORK_ROWS:,} rows, but got {len(data):,}. "
+            "Leave out hidden_dims, bound and prior_variance to use the default warp, which scales."
+        )
+    tuner = KernelTuner(settings, data)
+    known = known_noise(settings, data)
+    log_noise = torch.tensor(math.log(known or 0.5), dtype=DTYPE, requires_grad=known is None)
+    warp = NetworkWarp((data.x.shape[1], *network.hidden_dims), settings.bins or 8, network.bound, 0.0)
+    prior_scale = math.sqrt(network.prior_variance)
+    floor = MIN_NOISE_VARIANCE if known is None else 0.0
+
+    def log_likelihood(standard_weights: Tensor) -> Tensor:
+        latent, log_derivative = warp.spline(data.x, prior_scale * standard_weights[None]).forward(data.lower[:, None])
+        factor = noisy_cholesky(tuner.gram(data.x), log_noise.exp() + floor)
+        whitened: Tensor = torch.linalg.solve_triangular(factor, latent, upper=False)
+        constant = tuner.log_prior() - factor.diagonal().log().sum() - len(data) * LOG_ROOT_TWO_PI
+        return (log_derivative - 0.5 * whitened.square()).sum(0) + constant
+
+    posterior = maximise_elbo(
+        log_likelihood,
+        warp.size,
+        initial_scale=0.1,
+        steps=settings.steps or 5719,
+        draws=settings.draws_per_step or 16,
+        learning_rate=settings.learning_rate or 0.03,
+        generator=generator,
+        parameters=[*tuner.parameters, log_noise],
+    )
+    normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, warp.size, seed + 1), (0, 0, 0, 1))
+    weights = prior_scale * (posterior.mean + posterior.scale * normals)
+    latent = map_rows(
+        lambda x, y: warp.spline(x, weights[None]).forward(y[:, None])[0], 32 * len(weights), data.x, data.lower
+    )
+    noise_variance = math.exp(log_noise.item()) + floor
+    basis, means, root = _condition_gp(tuner, tuner.raw(), noise_variance, data, latent)
+    warp = replace(warp, log_noise_scale=0.5 * math.log(noise_variance))
+    return Fit(
+        [Component.build(basis, warp, weights, means, root, tuner.raw(), seed)],
+        [0.0],
+        posterior.trace,
+        posterior.converged,
+    )
+
+
+def _condition_gp(
+    tuner: KernelTuner, raw: Tensor, noise_variance: float, data: Observations, targets: Tensor
+) -> tuple[Basis, Tensor, Tensor]:
+    precision = torch.full((len(data),), 1 / noise_variance, dtype=DTYPE)
+    # Every row may be an anchor up to 2,048 rows. From there the cap falls, to keep the cost n m² level.
+    max_anchors = max(int(math.sqrt(2048**3 / len(data))), 600)
+    basis = select_basis(tuner.spec(raw), data.x, precision, _TOLERANCE, max_anchors)
+    return basis, *regress(basis, data.x, targets, precision)

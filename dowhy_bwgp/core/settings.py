@@ -1,0 +1,41 @@
+"""What a user can choose about a fit."""
+
+from dataclasses import dataclass
+
+from gpytorch.kernels import Kernel
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """The paper's warp: a spline on [-bound, bound] whose knots come from a Bayesian ReLU network."""
+
+    hidden_dims: tuple[int, ...] = (10, 10)
+    bound: float = 6.0
+    prior_variance: float = 0.1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of a fit. None stands for the default of the chosen warp.
+
+    Attributes:
+        warp: False gives a plain GP.
+        kernel: Acts on standardised data, unless ``fit_hyperparameters`` is False. It is never changed.
+        noise_variance: The known variance of the latent noise, in the target's units squared.
+        fit_hyperparameters: False uses the kernel as given, in the data's own units, with a prior mean of zero.
+        bins: The number of bins of the spline that shapes the noise.
+        draws_per_step: The number of warps that each estimate of the ELBO averages over.
+        steps: The number of Adam steps on the ELBO.
+        learning_rate: Adam's step size.
+        network: Selects the paper's recipe.
+    """
+
+    warp: bool = True
+    kernel: Kernel | None = None
+    noise_variance: float | None = None
+    fit_hyperparameters: bool = True
+    bins: int | None = None
+    draws_per_step: int | None = None
+    steps: int | None = None
+    learning_rate: float | None = None
+    network: NetworkSettings | None = None

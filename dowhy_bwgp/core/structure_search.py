@@ -1,0 +1,129 @@
+"""Bayesian averaging over which parts the default warp has."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from .basis import select_basis
+from .hyperparameters import KernelTuner
+from .mixture import Mixture
+from .observations import Observations, tamed
+from .regression import Fit, known_noise, regress
+from .settings import Settings
+from .structure_fit import BLOCK_ROWS, Fitter, Start, StructureFit
+from .structured_warp import OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp, design_warp, restrict
+
+Parts = tuple[str, ...]
+
+_ALL_PARTS = (OUTER, SCALE, SHAPE, VARYING_SHAPE)
+_LOG_PRIOR_PER_PART = -1.0
+_SMALLEST_SHARE = 0.03
+# Structures are searched on the first rows. The leaders then move on to ten times as many, until all are used.
+_SEARCH_ROWS = 600
+_ROUNDS = (8, 8, 12)
+_LATER_ROUNDS = (8, 12)
+
+
+def fit_structures(
+    data: Observations, settings: Settings, generator: torch.Generator, seed: int, previous: Mixture | None
+) -> Fit:
+    """Fit the plausible structures, or only those of an earlier fit."""
+    tuner = KernelTuner(settings, data)
+    full = design_warp(data, settings.bins or 15, generator)
+    required, optional = _available_parts(data, settings)
+    sizes = [len(data)]
+    while sizes[0] > _SEARCH_ROWS:
+        sizes.insert(0, max(sizes[0] // 10, _SEARCH_ROWS // 2))
+    first_rows = data.head(sizes[0])
+    start, level = _gaussian_start(first_rows, settings, tuner, previous.components[0].raw_kernel if previous else None)
+    fitter = Fitter(first_rows, tuner, level, generator)
+    if previous is None:
+        fits = _search(fitter, full, start, required, optional)
+    else:
+        known = [part.warp.parts for part in previous.components if isinstance(part.warp, StructuredWarp)]
+        structures = dict.fromkeys(_ordered({*required, *(set(parts) & set(optional))}) for parts in known)
+        fits = [fitter.fit(restrict(full, parts), start, _LATER_ROUNDS) for parts in structures]
+    for size in sizes[1:]:
+        fitter = replace(fitter, data=data.head(size))
+        fits = _grow(fitter, full, _leaders(fits)[:2], _ordered({*required, *optional}))
+    fits = _leaders(fits)
+    components, refinements = zip(*(fitter.finish(fit, settings, seed) for fit in fits), strict=True)
+    trace = torch.cat([torch.tensor(fits[0].trace, dtype=torch.float64), refinements[0].trace])
+    return Fit(list(components), [_log_posterior(fit) for fit in fits], trace, refinements[0].converged)
+
+
+def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:
+    """Try each part alone, then add to the best structure those that may still help."""
+    base = fitter.fit(restrict(full, required), start, (8,) if fitter.data.exact.all() else _ROUNDS)
+    if not fitter.data.exact.all():
+        start = base.start
+    singles = {
+        part: fitter.fit(restrict(full, _ordered({*required, part})), start, _LATER_ROUNDS)
+        for part in optional
+        if part != VARYING_SHAPE
+    }
+    fits = [base, *singles.values()]
+    best = max(fits, key=_log_posterior)
+    if best is base:
+        return fits
+    tried = {fit.warp.parts for fit in fits}
+    for extra in ({SCALE, SHAPE}, {OUTER, SCALE, SHAPE, VARYING_SHAPE}):
+        parts = _ordered({*best.warp.parts, *(extra & set(optional))})
+        if parts not in tried:
+            tried.add(parts)
+            fits.append(fitter.fit(restrict(full, parts), best.start, _ROUNDS))
+            best = max(fits, key=_log_posterior)
+    return fits
+
+
+def _grow(fitter: Fitter, full: StructuredWarp, leaders: list[StructureFit], all_parts: Parts) -> list[StructureFit]:
+    """Carry the leaders to more rows, beside the whole warp: more rows can show what fewer could not."""
+    starts = {fit.warp.parts: fitter.carry_over(fit, float(fit.start.precision.median())) for fit in leaders}
+    starts.setdefault(all_parts, starts[leaders[0].warp.parts])
+    return [fitter.fit(restrict(full, parts), start, _LATER_ROUNDS) for parts, start in starts.items()]
+
+
+def _available_parts(data: Observations, settings: Settings) -> tuple[Parts, Parts]:
+    """The parts that the warp must have, and those that it may."""
+    num_cuts = len(data.cut_points)
+    required = (OUTER,) if not data.exact.any() and num_cuts > 2 else ()
+    if not settings.warp or num_cuts < 3:
+        return required, ()
+    return required, tuple(part for part in _ALL_PARTS if part not in required)
+
+
+def _gaussian_start(
+    data: Observations, settings: Settings, tuner: KernelTuner, previous: Tensor | None
+) -> tuple[Start, tuple[float, float]]:
+    """A plain GP through the rows, with wild values pulled in, and the prior for the log noise scale."""
+    known = known_noise(settings, data)
+    targets = tamed(data.points)
+    tuned = tuner.search(data.x, targets, known, BLOCK_ROWS, previous)
+    noise_variance = tuned.noise_variance
+    level = (0.5 * math.log(noise_variance), 3.0 if known is None else 1e-3)
+    if not data.exact.any():
+        # Intervals say little about the noise when they are wide, and one cut point says nothing.
+        noise_variance = max(noise_variance, 0.1 if len(data.cut_points) == 1 else 1e-3)
+        level = (0.5 * math.log(noise_variance), 1e-3 if len(data.cut_points) == 1 else 1.0)
+    elif noise_variance < 1e-7:
+        level = (level[0], 1e-3)
+    precision = torch.full_like(targets, 1 / noise_variance)
+    basis = select_basis(tuner.spec(tuned.raw), data.x, precision, 0.3, len(data))
+    latent = basis.features(data.x) @ regress(basis, data.x, targets[:, None], precision)[0][0]
+    return Start(tuned.raw, latent, precision, {"level": targets.new_tensor([level[0]])}, {}), level
+
+
+def _ordered(parts: set[str]) -> Parts:
+    return tuple(part for part in _ALL_PARTS if part in parts)
+
+
+def _log_posterior(fit: StructureFit) -> float:
+    return fit.log_evidence + _LOG_PRIOR_PER_PART * len(fit.warp.parts)
+
+
+def _leaders(fits: list[StructureFit]) -> list[StructureFit]:
+    """The fits that hold a share worth keeping, best first."""
+    fits = sorted(fits, key=_log_posterior, reverse=True)
+    return [fit for fit in fits if _log_posterior(fit) >= _log_posterior(fits[0]) + math.log(_SMALLEST_SHARE)]
