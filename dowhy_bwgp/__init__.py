@@ -1,0 +1,31 @@
+"""Counterfactuals that say how sure they are, recourse and experiment design, for DoWhy's graphical causal models."""
+
+from dowhy_bwgp import datasets
+from dowhy_bwgp.mechanisms import Bounded, BWGPMechanism, GPMechanism, Ordinal
+from dowhy_bwgp.plots.mechanism import plot_mechanism
+from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
+from dowhy_bwgp.queries.counterfactuals import counterfactual_distribution
+from dowhy_bwgp.queries.diagnostics import Diagnostics, diagnose
+from dowhy_bwgp.queries.distribution import CounterfactualDistribution
+from dowhy_bwgp.queries.drawn_models import central_causal_model, draw_causal_model
+from dowhy_bwgp.queries.fitting import fit
+from dowhy_bwgp.queries.intervals import CredibleIntervals, credible_intervals
+
+__all__ = [
+    "BWGPMechanism",
+    "Bounded",
+    "CounterfactualDistribution",
+    "CredibleIntervals",
+    "Diagnostics",
+    "GPMechanism",
+    "Ordinal",
+    "assign_causal_mechanisms",
+    "central_causal_model",
+    "counterfactual_distribution",
+    "credible_intervals",
+    "datasets",
+    "diagnose",
+    "draw_causal_model",
+    "fit",
+    "plot_mechanism",
+]

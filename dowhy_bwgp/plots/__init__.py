@@ -1,0 +1,1 @@
+"""Matplotlib figures behind the results' ``plot`` methods."""

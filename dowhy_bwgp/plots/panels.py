@@ -1,0 +1,33 @@
+"""The grid, legend and colours that the figures of a fitted graph share."""
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+MODEL_COLOUR = "#0072b2"
+FACT_COLOUR = "#333333"
+WARNING_COLOUR = "#d55e00"
+
+_MOST_COLUMNS = 3
+
+
+def panels(count: int) -> tuple[Figure, list[Axes]]:
+    """A new figure with ``count`` panels in rows of three."""
+    if count < 1:
+        raise ValueError("There is nothing to plot: at least one node is needed.")
+    columns = min(count, _MOST_COLUMNS)
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(max(6.0, 4.0 * columns), 3.2 * rows + 0.6), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def shared_legend(figure: Figure) -> None:
+    """Put one legend under all panels, with each entry once."""
+    entries = {
+        label: handle for ax in figure.axes for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    columns = 2 if figure.get_figwidth() < 10 else 4
+    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)

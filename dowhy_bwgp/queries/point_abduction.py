@@ -1,0 +1,60 @@
+"""Abduction for invertible mechanisms that have no posterior, such as DoWhy's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from dowhy_bwgp.queries.seeding import seeded
+
+_REFERENCE_SIZE = 50_000
+
+
+class PointAbduction:
+    """The noise that a mechanism infers for each fact, ready to be replayed under other parents.
+
+    Below a ``noise_correlation`` of 1, each fact gets ``num_draws`` noise values, tied to its own by a Gaussian copula
+    on the mechanism's noise distribution.
+    """
+
+    def __init__(
+        self,
+        mechanism: InvertibleFunctionalCausalModel,
+        targets: NDArray[Any],
+        parents: NDArray[Any],
+        num_draws: int,
+        seed: int,
+        noise_correlation: float,
+    ) -> None:
+        self._mechanism = mechanism
+        with seeded(seed):
+            self._noise = np.reshape(mechanism.estimate_noise(targets, parents), (len(targets), 1))
+            if noise_correlation != 1:
+                reference = np.sort(np.ravel(mechanism.draw_noise_samples(_REFERENCE_SIZE)))
+                rng = np.random.default_rng(seed)
+                self._noise = _correlated_noise(self._noise, reference, num_draws, noise_correlation, rng)
+
+    def predict(
+        self, parents: Sequence[NDArray[Any]], rows: NDArray[np.intp], num_draws: int | None = None
+    ) -> NDArray[Any]:
+        """Values for facts ``rows`` under ``parents``, each (m, 1) or (m, k). It is (m, 1) if no input varies."""
+        noise, *columns = np.broadcast_arrays(self._noise[rows, :num_draws], *parents)
+        values = self._mechanism.evaluate(np.column_stack([column.ravel() for column in columns]), noise.ravel())
+        return np.reshape(values, noise.shape)
+
+
+def _correlated_noise(
+    noise: NDArray[Any], reference: NDArray[Any], num_draws: int, correlation: float, rng: np.random.Generator
+) -> NDArray[Any]:
+    """Move the normal score of each ``noise`` (n, 1) among the sorted ``reference`` to ρu + √(1-ρ²)ξ: (n, draws)."""
+    shape = (len(noise), num_draws)
+    slots = len(reference) + 1
+    # The fact takes a slot of its own, anywhere among its ties, so an outlier keeps its value as ρ nears 1.
+    own = rng.integers(np.searchsorted(reference, noise), np.searchsorted(reference, noise, side="right") + 1, shape)
+    score = correlation * ndtri((own + 0.5) / slots) + np.sqrt(1 - correlation**2) * rng.standard_normal(shape)
+    slot = np.minimum((ndtr(score) * slots).astype(np.intp), slots - 1)
+    others = reference[np.minimum(slot - (slot > own), len(reference) - 1)]
+    return np.where(slot == own, noise, others)
