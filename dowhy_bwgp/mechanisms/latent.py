@@ -4,19 +4,21 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.special import ndtr
 from scipy.stats import truncnorm
 from torch import Tensor
 
-from dowhy_bwgp.core import CENTRAL, Conditioned, Posterior, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, fit_posterior, from_plain, to_plain
 from dowhy_bwgp.mechanisms.columns import Column, Floats
-from dowhy_bwgp.mechanisms.hashing import row_keys, uniforms
+from dowhy_bwgp.mechanisms.hashing import mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.links import LINKS, Clipping, Cutting, Link, Rounding, choose_link
 from dowhy_bwgp.mechanisms.node_model import (
     Counterfactuals,
     NodeModel,
     Rows,
     blend,
+    chunks,
     own_draws,
     random_draws,
     standardised,
@@ -24,10 +26,11 @@ from dowhy_bwgp.mechanisms.node_model import (
 from dowhy_bwgp.mechanisms.noise import LONG, SHORT, Draws, pack_plain, unpack
 from dowhy_bwgp.mechanisms.storage import Plain
 
-# The layouts to try, each with the round-trip error that it may leave, in units of the column's spread. The limits are
-# well under the 1e-6 that users are promised, because errors add up along a chain. Most rows with little noise fit the
-# long layout, and they are the ones that need many draws to choose from. Only wild outliers fit neither.
-_ATTEMPTS = ((LONG, 2e-8), (SHORT, 2e-7))
+# The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
+# are promised, because errors add up along a chain. Most rows come back far closer, and only wild outliers miss it.
+_TOLERANCE = 1e-7
+# A fact needs the long layout if fewer than this share of the probed draws could explain it.
+_PROBES, _ENOUGH = 32, 0.15
 # Abducted noise keeps this far from the ends of its interval, so that rounding in a parent cannot change the level.
 _MARGIN = 1e-3
 _QUADRATURE_NODES = 16
@@ -74,24 +77,23 @@ class LatentModel:
         lower, upper = self.link.interval(numbers)
         target = numbers
         if isinstance(self.link, Clipping):
-            target = (numbers - float(self.posterior.y_centre)) / float(self.posterior.y_scale)
+            target = (numbers - self.posterior.y_centre) / self.posterior.y_scale
         chance = uniforms(row_keys(np.column_stack([standardised(self.posterior, x), target]), salt), 4)
         if self.draw is not None:
             return self._residuals(x, lower, upper, np.full(len(x), self.draw), chance[:, 3])
 
-        noise, rows = np.empty(len(x)), np.arange(len(x))
-        spread = float(self.posterior.y_scale) if isinstance(self.link, Clipping) else 0.0
-        for layout, tolerance in _ATTEMPTS:
-            ends = torch.from_numpy(lower[rows]), torch.from_numpy(upper[rows])
-            picks = torch.from_numpy(chance[rows, :3])
-            draws = self.posterior.pick_draws(x[rows], *ends, picks, short=layout is SHORT).numpy()
-            noise[rows] = layout.pack(self._residuals(x[rows], lower[rows], upper[rows], draws, chance[rows, 3]), draws)
-            error = np.abs(self.evaluate(x[rows], noise[rows]) - numbers[rows])
-            rows = rows[~(error <= np.where(lower[rows] == upper[rows], tolerance * spread, 0.0))]
-            if not len(rows):
-                return noise
-        central = np.full(len(rows), CENTRAL)
-        noise[rows] = pack_plain(self._residuals(x[rows], lower[rows], upper[rows], central, chance[rows, 3]))
+        noise, pending = np.empty(len(x)), np.ones(len(x), dtype=bool)
+        tolerance = np.where(lower == upper, _TOLERANCE * self.posterior.y_scale, 0.0)
+        for layout, wanted in ((LONG, self._wants_long(x, lower, upper)), (SHORT, True)):
+            if len(rows := np.flatnonzero(pending & wanted)):
+                facts = x[rows], lower[rows], upper[rows]
+                tensors = map(torch.as_tensor, (*facts, chance[rows, :3]))
+                draws = self.posterior.pick_draws(*tensors, short=layout is SHORT).numpy()
+                noise[rows] = layout.pack(self._residuals(*facts, draws, chance[rows, 3]), draws)
+                pending[rows] = ~(np.abs(self.evaluate(x[rows], noise[rows]) - numbers[rows]) <= tolerance[rows])
+        if len(rows := np.flatnonzero(pending)):
+            central = np.full(len(rows), CENTRAL)
+            noise[rows] = pack_plain(self._residuals(x[rows], lower[rows], upper[rows], central, chance[rows, 3]))
         return noise
 
     def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals:
@@ -137,7 +139,7 @@ class LatentModel:
         # Quadrature would turn the steps of a count into false differences between draws, so they are smoothed out.
         smooth = Clipping(link.lower, link.upper, 0.0) if isinstance(link, Rounding) else link
         nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES)
-        centre = float(self.posterior.y_centre)
+        centre = self.posterior.y_centre
         for node, weight in zip(nodes, weights / weights.sum(), strict=True):
             values = smooth.observe(self.posterior.value_table(x, x.new_full((1, 1), node), bank).numpy())[..., None]
             mean, square = mean + weight * (values - centre), square + weight * (values - centre) ** 2
@@ -157,6 +159,17 @@ class LatentModel:
     def from_plain(cls, plain: Plain) -> "LatentModel":
         link = LINKS[plain["link"]["type"]](**plain["link"]["fields"])
         return cls(from_plain(plain["posterior"]), link, plain["draw"])
+
+    def _wants_long(self, x: Tensor, lower: Floats, upper: Floats) -> NDArray[np.bool_]:
+        """Spend bits on the draw where the residual needs few (an interval), or where few draws fit the fact."""
+        wanted = lower < upper
+        probes = torch.from_numpy((mix(np.arange(_PROBES), 0) % BANK_SIZE).astype(np.int64))
+        exact = np.flatnonzero(~wanted)
+        for rows in (exact[part] for part in chunks(len(exact), _PROBES)):
+            residuals = self.posterior.noise_table(x[rows], torch.from_numpy(lower[rows]), probes)
+            effective_draws = 1 / (-(residuals**2) / 2).softmax(dim=1).square().sum(dim=1)
+            wanted[rows] = effective_draws.numpy() < _ENOUGH * _PROBES
+        return wanted
 
     def _noise(self, x: Tensor, latent: Floats, draws: Draws) -> Floats:
         return np.asarray(self.posterior.noise(x, torch.from_numpy(latent), torch.from_numpy(draws)).numpy())
