@@ -1,0 +1,20 @@
+"""Which experiment to run next: the expected fall in the mechanisms' risk, per unit of cost.
+
+After Rubenstein, Tolstikhin, Hennig and Schölkopf, "Probabilistic Active Learning of Structural Causal Models" (2017).
+"""
+
+from dowhy_bwgp.active_learning.campaign import Campaign
+from dowhy_bwgp.active_learning.candidates import make_candidates
+from dowhy_bwgp.active_learning.distances import intervention_distances, model_distance
+from dowhy_bwgp.active_learning.risk import expected_risk
+from dowhy_bwgp.active_learning.suggestions import plan, suggest_interventions
+
+__all__ = [
+    "Campaign",
+    "expected_risk",
+    "intervention_distances",
+    "make_candidates",
+    "model_distance",
+    "plan",
+    "suggest_interventions",
+]

@@ -1,0 +1,173 @@
+"""What is still unknown about one node's function E[y|x], in the linear form that `information` works on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from dowhy_bwgp.active_learning.guard import Doubt
+from dowhy_bwgp.active_learning.information import Knowledge, Rows
+from dowhy_bwgp.active_learning.simulation import distinct_rows, is_unbounded_continuous
+from dowhy_bwgp.active_learning.yardstick import target_variance
+from dowhy_bwgp.core import BANK_SIZE, Posterior
+from dowhy_bwgp.mechanisms import PosteriorMechanism
+from dowhy_bwgp.mechanisms.columns import Floats, Values
+
+# Covariances come from one draw in every four of the bank, which spreads them over its structures and leaves out the
+# mirror images that would halve their number.
+_ENSEMBLE = np.arange(0, BANK_SIZE, 4) + np.random.RandomState(0).randint(4, size=BANK_SIZE // 4)
+# Directions with less than this share of the largest variance are rounding error.
+_EIGENVALUE_FLOOR = 1e-10
+
+
+class Belief:
+    """One node's uncertainty over the measure Π, as a sum of independent parts.
+
+    A Gaussian posterior gives one part, from its closed-form covariance. Any other gives one part (for unordered
+    labels, one for each class) from an ensemble of posterior draws, so that the warp and the choice of structure count
+    too; a row's worth is then that of the best linear update. The guard adds a part for each parent with a stretch
+    that no row has visited.
+
+    Args:
+        mechanism: A fitted mechanism.
+        points: Π, as rows of parents.
+        exploration: The guard's strength.
+        landmarks: Further rows of parents, near which several rows will be weighed together. One row is exact anywhere.
+    """
+
+    def __init__(
+        self, mechanism: PosteriorMechanism, points: Values, exploration: float, landmarks: Values | None = None
+    ) -> None:
+        self._mechanism = mechanism
+        self._kernel_parts: list[_KernelPart] = []
+        self._ensemble: _Ensemble | None = None
+        x = mechanism.encode_parents(points).numpy()
+        if is_unbounded_continuous(mechanism) and mechanism.posterior.is_gaussian:
+            posterior = mechanism.posterior
+            anchors = x if landmarks is None else np.vstack([x, mechanism.encode_parents(landmarks).numpy()])
+            covariance, variance = partial(_covariance, posterior), partial(_variance, posterior)
+            noise = float(posterior.noise_variance)
+            self._kernel_parts.append(_KernelPart.build(covariance, variance, noise, anchors, x, np.ones(len(x))))
+            self.mean, variances = posterior.mean(torch.from_numpy(x)).numpy()[:, None], variance(x)
+        else:
+            means = mechanism.moments(points, np.arange(BANK_SIZE))[0]
+            self._ensemble = _Ensemble.build(means)
+            self.mean, variances = means.mean(axis=1), means.var(axis=1).sum(axis=1)
+        if exploration and mechanism.settings.fit_hyperparameters:
+            self._add_guard(x, variances, exploration * target_variance(mechanism))
+
+    def today(self) -> list[Knowledge]:
+        """Each part's state before any further experiment."""
+        spectra = [] if self._ensemble is None else self._ensemble.spectra
+        drawn = [Knowledge.today(spectrum, from_ensemble=True) for spectrum in spectra]
+        return drawn + [Knowledge.today(part.spectrum) for part in self._kernel_parts]
+
+    def rows(self, parents: list[Values], repeats: Floats) -> list[Rows]:
+        """Return each part's view of some rows.
+
+        Args:
+            parents: For each parent, values of shape (outcomes, candidates, rows).
+            repeats: For each candidate, how many real rows each of these stands for.
+        """
+        first, inverse = distinct_rows([values.ravel() for values in parents])
+        inverse = inverse.reshape(parents[0].shape)
+        table = np.column_stack([values.ravel()[first] for values in parents])
+        x = self._mechanism.encode_parents(table).numpy()
+        views = [] if self._ensemble is None else self._ensemble.view(*self._mechanism.moments(table, _ENSEMBLE))
+        views += [part.view(x) for part in self._kernel_parts]
+        return [
+            Rows(features[inverse], unexplained[inverse] + noise[inverse] / repeats[:, None])
+            for features, unexplained, noise in views
+        ]
+
+    def _add_guard(self, x: Floats, variances: Floats, amplitude: float) -> None:
+        """Raise the variance at each point of Π to the doubt there, wherever it is lower."""
+        doubts = Doubt.of_each_parent(self._mechanism.posteriors[0].x.numpy(), x, amplitude)
+        floor = sum((doubt.variance(x) for doubt in doubts), np.zeros(len(x)))
+        shortfall = np.divide(floor - variances, floor, out=np.zeros(len(x)), where=floor > variances)
+        for doubt in doubts if shortfall.any() else []:
+            part = _KernelPart.build(doubt.covariance, doubt.variance, doubt.noise, doubt.landmarks, x, shortfall)
+            self._kernel_parts.append(part)
+
+
+View = tuple[Floats, Floats, Floats]
+"""For n rows: φ, the variance of the function that φ leaves out, and the noise variance."""
+
+
+@dataclass(frozen=True)
+class _KernelPart:
+    """A Gaussian process, through its values at some anchors."""
+
+    covariance: Callable[[Floats, Floats], Floats]
+    variance: Callable[[Floats], Floats]
+    noise: float
+    anchors: Floats
+    projection: Floats
+    spectrum: Floats
+
+    @classmethod
+    def build(
+        cls,
+        covariance: Callable[[Floats, Floats], Floats],
+        variance: Callable[[Floats], Floats],
+        noise: float,
+        anchors: Floats,
+        points: Floats,
+        weights: Floats,
+    ) -> "_KernelPart":
+        anchors = np.unique(anchors, axis=0)
+        eigenvalues, vectors = np.linalg.eigh(covariance(anchors, anchors))
+        kept = eigenvalues > _EIGENVALUE_FLOOR * max(eigenvalues[-1], 0.0)
+        whitening = vectors[:, kept] / np.sqrt(eigenvalues[kept])
+        spectrum, rotation = _principal_axes(covariance(points, anchors) @ whitening * np.sqrt(weights)[:, None])
+        return cls(covariance, variance, noise, anchors, whitening @ rotation, spectrum)
+
+    def view(self, x: Floats) -> View:
+        features = self.covariance(x, self.anchors) @ self.projection
+        unexplained = (self.variance(x) - np.einsum("nq,nq->n", features, features)).clip(min=0)
+        return features, unexplained, np.full(len(x), self.noise)
+
+
+@dataclass(frozen=True)
+class _Ensemble:
+    """The deviations of K posterior draws from their mean, which span K - 1 directions for each output."""
+
+    projections: list[Floats]
+    spectra: list[Floats]
+
+    @classmethod
+    def build(cls, means: Floats) -> "_Ensemble":
+        """Start from (points, whole bank, outputs) means. The whole bank sets the total, and the ensemble its shape."""
+        size = len(_ENSEMBLE)
+        contrasts = np.linalg.qr(np.ones((size, 1)), mode="complete").Q[:, 1:] / np.sqrt(size - 1)
+        axes = [_principal_axes(deviations @ contrasts) for deviations in _deviations(means[:, _ENSEMBLE])]
+        totals = means.var(axis=1).mean(axis=0)
+        spectra = [
+            spectrum * total / (spectrum.sum() or 1.0) for (spectrum, _), total in zip(axes, totals, strict=True)
+        ]
+        return cls([contrasts @ rotation for _, rotation in axes], spectra)
+
+    def view(self, means: Floats, variances: Floats) -> list[View]:
+        outputs = zip(_deviations(means), self.projections, variances.mean(axis=1).T, strict=True)
+        return [(deviations @ projection, np.zeros_like(noise), noise) for deviations, projection, noise in outputs]
+
+
+def _deviations(means: Floats) -> Floats:
+    """From (n, K, C) to (C, n, K), centred."""
+    return np.ascontiguousarray(np.moveaxis(means - means.mean(axis=1, keepdims=True), 2, 0))
+
+
+def _principal_axes(features: Floats) -> tuple[Floats, Floats]:
+    """Return λ and the rotation that make the mean of φφᵀ over these rows diagonal."""
+    spectrum, rotation = np.linalg.eigh(features.T @ features / len(features))
+    return spectrum.clip(min=0), rotation
+
+
+def _covariance(posterior: Posterior, a: Floats, b: Floats) -> Floats:
+    return np.asarray(posterior.covariance(torch.from_numpy(a), torch.from_numpy(b)).numpy())
+
+
+def _variance(posterior: Posterior, x: Floats) -> Floats:
+    return np.asarray(posterior.variance(torch.from_numpy(x)).numpy())

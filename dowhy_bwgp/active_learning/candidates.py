@@ -1,0 +1,187 @@
+"""The experiments on offer: what each one sets, how many rows it takes, and what it costs."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dowhy.gcm import ClassifierFCM, ProbabilisticCausalModel
+
+from dowhy_bwgp.active_learning.checks import amount, count
+from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, is_number
+from dowhy_bwgp.mechanisms.frames import column_of
+from dowhy_bwgp.queries.worlds import check_nodes
+
+Intervention = dict[Hashable, Any]
+"""For each node that is set, its value or a ``(low, high)`` tuple."""
+Candidates = Iterable[Mapping[Any, Any]]
+Cost = float | Callable[[Intervention], float]
+Sizes = int | Sequence[int] | Callable[[Intervention], int | Sequence[int]]
+Pending = Iterable[Mapping[Any, Any] | tuple[Mapping[Any, Any], int]]
+
+MAX_CANDIDATES = 100_000
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """An intervention, with the number of rows to take under it and its prices."""
+
+    intervention: Intervention
+    rows: int = 1
+    setup_cost: float = 1.0
+    row_cost: float = 0.0
+
+    @property
+    def cost(self) -> float:
+        """The whole cost."""
+        return self.setup_cost + self.rows * self.row_cost
+
+
+def make_candidates(
+    settings: Mapping[Any, tuple[float, float] | Iterable[Any]],
+    *,
+    steps: int = 10,
+    max_nodes: int = 1,
+    as_ranges: bool = False,
+    observe: bool = True,
+) -> list[Intervention]:
+    """List the interventions that some controls allow.
+
+    Args:
+        settings: For each node that can be set, a ``(low, high)`` tuple, or a list of its levels.
+        steps: How many evenly spaced values a tuple gives, both ends included.
+        max_nodes: How many nodes one experiment may set.
+        as_ranges: Cut each tuple into ``steps`` adjoining ranges, from which the experiment draws, instead.
+        observe: Whether to offer ``{}``, which sets nothing.
+
+    Returns:
+        Every combination, up to a limit of 100,000.
+    """
+    count(steps, "steps", least=1 if as_ranges else 2, most=MAX_CANDIDATES)
+    max_nodes = min(count(max_nodes, "max_nodes"), len(settings))
+    options = {node: _options(node, setting, steps, as_ranges) for node, setting in settings.items()}
+    totals = [1] + [0] * max_nodes  # By the number of nodes set.
+    for values in options.values():
+        totals = [1] + [totals[size] + totals[size - 1] * len(values) for size in range(1, max_nodes + 1)]
+    _require_few(sum(totals) - (not observe))
+    return [
+        dict(zip(nodes, values, strict=True))
+        for size in range(0 if observe else 1, max_nodes + 1)
+        for nodes in combinations(options, size)
+        for values in product(*(options[node] for node in nodes))
+    ]
+
+
+def read_candidates(causal_model: ProbabilisticCausalModel, candidates: Candidates) -> list[Intervention]:
+    """Return checked copies of the user's candidates."""
+    if isinstance(candidates, Mapping | pd.DataFrame):
+        raise TypeError(
+            f"Expected a list of candidates such as [{{'x': 1.0}}, {{'x': (2, 3)}}], but got a "
+            f"{type(candidates).__name__}. `make_candidates` builds one from ranges and levels."
+        )
+    listed = list(candidates)
+    if not listed:
+        raise ValueError("There are no candidates. Pass at least one, such as {'x': 1.0}, or {} to just observe.")
+    _require_few(len(listed))
+    for candidate in listed:
+        if not isinstance(candidate, Mapping):
+            raise TypeError(f"An intervention must be a mapping such as {{'x': 1.0}}, but got {candidate!r}.")
+    nodes = dict.fromkeys(node for candidate in listed for node in candidate)
+    check_nodes(nodes, causal_model.graph)
+    columns = {node: column_of(causal_model, node) for node in nodes}
+    return [{node: _setting(causal_model, node, columns[node], value) for node, value in c.items()} for c in listed]
+
+
+def offer(interventions: list[Intervention], rows: Sizes, cost: Cost | None, row_cost: Cost) -> list[Experiment]:
+    """Price each intervention at each of its sizes."""
+    experiments = []
+    for intervention in interventions:
+        sizes = rows(dict(intervention)) if callable(rows) else rows
+        listed = list(sizes) if isinstance(sizes, Iterable) else [sizes]
+        if not listed:
+            raise ValueError("rows must be a number of rows, or a list of them to choose from, but the list is empty.")
+        experiments += [priced(intervention, count(size, "rows"), cost, row_cost) for size in listed]
+    _require_few(len(experiments))
+    return experiments
+
+
+def priced(intervention: Intervention, rows: int, cost: Cost | None, row_cost: Cost) -> Experiment:
+    """Return the experiment with its checked costs. Without any cost, each experiment costs 1."""
+    per_row = row_cost(dict(intervention)) if callable(row_cost) else row_cost
+    per_row = amount(per_row, f"The row_cost of {intervention}", allow_zero=True)
+    if cost is None:
+        return Experiment(intervention, rows, 0.0 if per_row else 1.0, per_row)
+    setup = cost(dict(intervention)) if callable(cost) else cost
+    return Experiment(intervention, rows, amount(setup, f"The cost of {intervention}", allow_zero=per_row > 0), per_row)
+
+
+def read_pending(
+    causal_model: ProbabilisticCausalModel, pending: Pending, offered: list[Experiment]
+) -> list[Experiment]:
+    """Return the pending experiments. One without a size has the smallest at which it is on offer, or else one row."""
+    experiments = []
+    for entry in [pending] if isinstance(pending, Mapping) else pending:
+        given, rows = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, None)
+        (intervention,) = read_candidates(causal_model, [given])
+        if rows is None:
+            rows = min((other.rows for other in offered if other.intervention == intervention), default=1)
+        experiments.append(Experiment(intervention, count(rows, "The rows of a pending experiment")))
+    return experiments
+
+
+def read_range(ends: Sequence[Any], name: str) -> tuple[float, float]:
+    """Return a checked ``(low, high)``."""
+    if len(ends) != 2 or not all(is_number(end) and math.isfinite(end) for end in ends) or ends[0] > ends[1]:
+        raise ValueError(f"{name} must be (low, high), two finite numbers with the lower first, but got {ends!r}.")
+    return _python(ends[0]), _python(ends[1])
+
+
+def values_of(column: Column, setting: Any, uniforms: Floats) -> Values:
+    """Return a setting's values at these quantiles. A whole-number column stays whole within a whole range."""
+    if not isinstance(setting, tuple):
+        return np.full(uniforms.shape, setting, dtype=float if is_number(setting) and column.is_numeric else object)
+    low, high = setting
+    if column.is_discrete and not np.any(np.array([low, high, *(column.levels or ())], dtype=float) % 1):
+        return np.asarray(np.floor(low + uniforms * (high - low + 1)).clip(max=high))
+    return np.asarray(low + uniforms * (high - low))
+
+
+def _setting(causal_model: ProbabilisticCausalModel, node: Hashable, column: Column, value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        if not column.is_numeric:
+            raise ValueError(f"Node {node!r} holds labels, so it needs one of {column.levels}, but got {value!r}.")
+        return read_range(value, f"The range of {node!r}")
+    if not pd.api.types.is_scalar(value) or pd.isna(value):
+        raise ValueError(
+            f"An intervention must set {node!r} to a value or to a (low, high) range, but got {value!r}. "
+            "To leave a node alone, leave it out."
+        )
+    # The labels of DoWhy's own classifiers are not always known here.
+    if column.levels is not None or not isinstance(causal_model.causal_mechanism(node), ClassifierFCM):
+        column.features(np.array([value], dtype=float if is_number(value) else object))
+    return _python(value)
+
+
+def _options(node: Hashable, setting: Any, steps: int, as_ranges: bool) -> list[Any]:
+    if isinstance(setting, tuple):
+        points = np.linspace(*read_range(setting, f"The range of {node!r}"), steps + as_ranges).tolist()
+        return list(dict.fromkeys(pairwise(points) if as_ranges else points))
+    levels = [] if isinstance(setting, str) or not isinstance(setting, Iterable) else list(map(_python, setting))
+    if not levels:
+        raise ValueError(f"The setting of {node!r} must be a (low, high) tuple or a list of levels, not {setting!r}.")
+    return levels
+
+
+def _python(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _require_few(number: int) -> None:
+    if number > MAX_CANDIDATES:
+        raise ValueError(
+            f"That makes {number:,} candidates, but the limit is {MAX_CANDIDATES:,}. Use fewer values, fewer nodes "
+            "in one experiment, or ranges."
+        )

@@ -1,0 +1,184 @@
+"""Ranking experiments, and choosing several in turn, once the input is checked and the yardstick is fixed."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from dowhy.gcm import ProbabilisticCausalModel
+
+from dowhy_bwgp.active_learning.candidates import Experiment
+from dowhy_bwgp.active_learning.checks import amount, count
+from dowhy_bwgp.active_learning.dynamic_programming import gains_by_dynamic_programming, obstacle
+from dowhy_bwgp.active_learning.sampling import Forecast, Gains
+from dowhy_bwgp.active_learning.yardstick import Yardstick
+from dowhy_bwgp.mechanisms.columns import Floats
+
+Method = Literal["auto", "sampling", "dynamic_programming"]
+
+MAX_STEPS = 1000
+_MAX_SAMPLES = 4096
+_SMALLEST_SHARE = 0.01
+# Three experiments at 0.1 fit a budget of 0.3, although their sum in floating point is larger.
+_BUDGET_SLACK = 1 + 1e-9
+
+
+@dataclass(frozen=True)
+class Design:
+    """A choice to be made among ``experiments``, while the ``pending`` ones are still running."""
+
+    causal_model: ProbabilisticCausalModel
+    yardstick: Yardstick
+    experiments: Sequence[Experiment]
+    pending: Sequence[Experiment]
+    exploration: float
+    num_samples: int | None
+    seed: int
+    n_jobs: int | None
+
+    def __post_init__(self) -> None:
+        check_options(self.exploration, self.num_samples)
+
+    def suggest(self, batch_size: int | None, budget: float | None, method: Method) -> pd.DataFrame:
+        """Return the table that `suggest_interventions` describes."""
+        if method not in ("auto", "sampling", "dynamic_programming"):
+            raise ValueError(f"method must be 'auto', 'sampling' or 'dynamic_programming', but got {method!r}.")
+        funds = math.inf if budget is None else budget
+        experiments = self._affordable(funds)
+        steps = None if batch_size is None else count(batch_size, "batch_size", most=MAX_STEPS)
+        if self.pending or (steps or 1) > 1:
+            reason: str | None = "a batch or a pending experiment makes the gains depend on one another"
+        else:
+            reason = obstacle(self.causal_model, self.yardstick, experiments)
+        if method == "dynamic_programming" and reason:
+            raise ValueError(f"Dynamic programming cannot be used, because {reason}. Use method='sampling'.")
+
+        method = "sampling" if method == "sampling" or reason else "dynamic_programming"
+        if steps is not None and steps > 1:
+            experiments, gains, _ = self._choose(experiments, steps, funds, repeat=False)
+            table = self._table(experiments, gains)
+        else:
+            if method == "sampling":
+                gains = self._forecast(experiments, []).gains()
+            else:
+                gains = gains_by_dynamic_programming(self.causal_model, self.yardstick, experiments, self.exploration)
+            table = self._table(experiments, gains).sort_values("gain_per_cost", ascending=False, kind="stable")
+            table = table.iloc[:steps].reset_index(drop=True)
+        table.attrs["method"] = method
+        return table
+
+    def run_sheet(self, budget: float) -> pd.DataFrame:
+        """Return the table that `plan` describes."""
+        offered = self._affordable(budget)
+        if budget / max(experiment.cost for experiment in offered) > MAX_STEPS:
+            raise _too_long(budget)
+        experiments, _, risks = self._choose(offered, MAX_STEPS + 1, budget, repeat=True)
+        if len(experiments) > MAX_STEPS:
+            raise _too_long(budget)
+        costs = [experiment.cost for experiment in experiments]
+        figures: dict[Hashable, Any] = {
+            "rows": [experiment.rows for experiment in experiments],
+            "cost": costs,
+            "total_cost": np.cumsum(costs),
+            "forecast_risk": risks @ list(self.yardstick.weights.values()),
+            **{f"{node}_error": errors for node, errors in zip(self.yardstick.weights, np.sqrt(risks.T), strict=True)},
+            "intervention": [dict(experiment.intervention) for experiment in experiments],
+        }
+        controls = {node for experiment in self.experiments for node in experiment.intervention}
+        settings = {
+            f"do({node})" if node in figures else node: [e.intervention.get(node, np.nan) for e in experiments]
+            for node in self.causal_model.graph
+            if node in controls
+        }
+        columns = settings | figures
+        sheet = pd.DataFrame(dict(enumerate(columns.values())), index=pd.RangeIndex(1, len(costs) + 1, name="step"))
+        return sheet.set_axis(pd.Index(list(columns), tupleize_cols=False), axis=1)
+
+    def _affordable(self, funds: float) -> list[Experiment]:
+        within = affordable(self.experiments, funds)
+        if not within:
+            cheapest = min(experiment.cost for experiment in self.experiments)
+            raise ValueError(
+                f"No experiment fits the budget: {max(funds, 0):g} is left, and the cheapest costs {cheapest:g}."
+            )
+        return within
+
+    def _forecast(self, experiments: Sequence[Experiment], upcoming: Sequence[Experiment]) -> Forecast:
+        forecast = Forecast(
+            self.causal_model,
+            self.yardstick,
+            experiments,
+            [*self.pending, *upcoming],
+            exploration=self.exploration,
+            num_samples=self.num_samples,
+            seed=self.seed,
+            n_jobs=self.n_jobs,
+        )
+        for experiment in self.pending:
+            forecast.commit(experiment)
+        return forecast
+
+    def _choose(
+        self, experiments: list[Experiment], steps: int, funds: float, repeat: bool
+    ) -> tuple[list[Experiment], Gains, Floats]:
+        """Take the best gain per cost again and again. Return the choices, their gains, and the risks after each."""
+        forecast = self._forecast(experiments, experiments)
+        costs = np.array([experiment.cost for experiment in experiments])
+        allowed, funds = np.ones(len(experiments), dtype=bool), funds * _BUDGET_SLACK
+        chosen: list[Experiment] = []
+        by_node, errors, risks = [], [], []
+        while len(chosen) < steps and (allowed := allowed & (costs <= funds)).any():
+            gains = forecast.gains()
+            best = int(np.argmax(np.where(allowed, gains.by_node.sum(axis=1) / costs, -1)))
+            if chosen and not gains.by_node[best].any():
+                break
+            forecast.commit(experiments[best])
+            chosen.append(experiments[best])
+            by_node.append(gains.by_node[best])
+            errors.append(gains.standard_error[best])
+            risks.append(forecast.risks())
+            funds -= costs[best]
+            if not repeat:
+                allowed &= [experiment.intervention != chosen[-1].intervention for experiment in experiments]
+        # More rows never raise the expected risk; only an ensemble's sampling error does.
+        return chosen, Gains(np.array(by_node), np.array(errors)), np.minimum.accumulate(risks)
+
+    def _table(self, experiments: Sequence[Experiment], gains: Gains) -> pd.DataFrame:
+        reductions, costs = gains.by_node.sum(axis=1), np.array([experiment.cost for experiment in experiments])
+        return pd.DataFrame(
+            {
+                "intervention": [dict(experiment.intervention) for experiment in experiments],
+                "risk_reduction": reductions,
+                "cost": costs,
+                "gain_per_cost": reductions / costs,
+                "standard_error": gains.standard_error,
+                "rows": [experiment.rows for experiment in experiments],
+                "teaches": [self._shares(by_node) for by_node in gains.by_node],
+            }
+        )
+
+    def _shares(self, by_node: Floats) -> dict[Hashable, float]:
+        nodes, shares = list(self.yardstick.weights), by_node / (by_node.sum() or 1.0)
+        order = np.argsort(-shares, kind="stable")
+        return {nodes[index]: round(float(shares[index]), 2) for index in order if shares[index] >= _SMALLEST_SHARE}
+
+
+def affordable(experiments: Sequence[Experiment], funds: float) -> list[Experiment]:
+    """Return the experiments that cost no more than ``funds``."""
+    return [experiment for experiment in experiments if experiment.cost <= funds * _BUDGET_SLACK]
+
+
+def check_options(exploration: float, num_samples: int | None) -> None:
+    """Refuse options that no design can use."""
+    amount(exploration, "exploration", allow_zero=True)
+    if num_samples is not None:
+        count(num_samples, "num_samples", least=2, most=_MAX_SAMPLES)
+
+
+def _too_long(budget: float) -> ValueError:
+    return ValueError(
+        f"A budget of {budget:g} buys more than {MAX_STEPS:,} experiments, which is the limit of one plan. "
+        "Plan a part of the budget, or take more rows in each experiment."
+    )

@@ -1,0 +1,109 @@
+"""The rows that come back from an experiment: whether they match it, and how well they were predicted."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dowhy.gcm import ProbabilisticCausalModel
+from dowhy.graph import get_ordered_predecessors
+
+from dowhy_bwgp.active_learning.candidates import Intervention
+from dowhy_bwgp.active_learning.checks import amount
+from dowhy_bwgp.mechanisms import PosteriorMechanism
+from dowhy_bwgp.mechanisms.columns import listing
+from dowhy_bwgp.mechanisms.frames import column_of, read_frame
+from dowhy_bwgp.queries.fitting import node_arrays, training_rows
+from dowhy_bwgp.queries.worlds import check_nodes
+
+Tolerance = float | Mapping[Any, float]
+
+_DEFAULT_TOLERANCE = 0.01
+_INTERVAL = (0.05, 0.95)
+
+
+def read_tolerances(
+    causal_model: ProbabilisticCausalModel,
+    tolerance: Tolerance | None,
+    data: pd.DataFrame,
+    interventions: Sequence[Intervention],
+) -> dict[Hashable, float]:
+    """Return how far each numeric node may miss its setting: by default 1% of its span, or 0 if it is discrete."""
+    columns = {node: column_of(causal_model, node) for node in causal_model.graph}
+    numeric = [node for node, column in columns.items() if column.is_numeric and data[node].dtype.kind == "f"]
+    if not isinstance(tolerance, Mapping | None):
+        return dict.fromkeys(numeric, amount(tolerance, "tolerance", allow_zero=True))
+    given = tolerance or {}
+    check_nodes(given, columns)
+    tolerances = {}
+    for node in numeric:
+        if node in given:
+            tolerances[node] = amount(given[node], f"The tolerance of {node!r}", allow_zero=True)
+        elif columns[node].is_discrete:
+            tolerances[node] = 0.0
+        else:
+            settings = [intervention[node] for intervention in interventions if node in intervention]
+            tolerances[node] = _DEFAULT_TOLERANCE * float(
+                np.ptp(np.hstack([*data[node].quantile([0.1, 0.9]), *settings]))
+            )
+    return tolerances
+
+
+def read_rows(
+    causal_model: ProbabilisticCausalModel,
+    intervention: Intervention,
+    rows: pd.DataFrame,
+    tolerances: Mapping[Hashable, float],
+) -> pd.DataFrame:
+    """Return the graph's columns, checked against the intervention. A column set to one value need not be there."""
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.copy()
+        for node, setting in intervention.items():
+            if node not in list(rows.columns) and not isinstance(setting, tuple):
+                rows[node] = setting
+    frame = read_frame(causal_model, rows, argument="rows", allow_missing=True, allow_new_levels=True)
+    if frame.empty:
+        raise ValueError(f"An experiment needs at least one row, but {intervention} came with none.")
+    for node, setting in intervention.items():
+        values = frame[node]
+        if node in tolerances:
+            low, high = setting if isinstance(setting, tuple) else (setting, setting)
+            # A value may have passed through float32 or a text file.
+            slack = tolerances[node] + 1e-7 * max(abs(low), abs(high))
+            wrong = ~values.between(low - slack, high + slack).to_numpy()
+            advice = f"The tolerance is {tolerances[node]:g}; change it in `campaign.tolerance`, or record"
+        else:
+            wrong, advice = (values != setting).to_numpy(), "Record"
+        if wrong.any():
+            raise ValueError(
+                f"The experiment set {node!r} to {setting!r}, but {wrong.sum()} of its {len(frame)} rows hold "
+                f"{listing(values[wrong]) or 'no value'} there (row labels {listing(frame.index[wrong])}). "
+                f"{advice} them under the intervention that took place."
+            )
+    return frame
+
+
+def score_rows(
+    causal_model: ProbabilisticCausalModel, intervention: Intervention, frame: pd.DataFrame
+) -> tuple[float, float]:
+    """Return the log predictive density of a row, and the share of values inside their central 90% interval.
+
+    Both are over the nodes that have a posterior and were left alone, each given its parents.
+    """
+    scores, ranks = [], []
+    for node in causal_model.graph:
+        mechanism = causal_model.causal_mechanism(node)
+        if node in intervention or not isinstance(mechanism, PosteriorMechanism):
+            continue
+        usable = training_rows(causal_model, node, frame, np.zeros(len(frame), dtype=bool))
+        for variable in (node, *get_ordered_predecessors(causal_model.graph, node)):
+            column = column_of(causal_model, variable)
+            # A level that is new has no prediction to be scored against.
+            if column.levels is not None and (variable == node or not column.is_numeric):
+                usable = usable & frame[variable].isin(column.levels).to_numpy()
+        if usable.any():
+            parents, targets = node_arrays(causal_model, node, frame[usable])
+            scores.append(mechanism.log_likelihood(targets, parents).mean())
+            ranks.extend(mechanism.pit(targets, parents))
+    known = pd.Series(ranks, dtype=float).dropna()
+    return float(sum(scores)) if scores else np.nan, float(known.between(*_INTERVAL).mean())

@@ -1,0 +1,26 @@
+"""A campaign's expected risk against its spend."""
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+
+# Of values that should fall inside their 90% interval, fewer than this share did.
+_SURPRISE = 0.6
+
+
+def plot_campaign(first_risk: float, history: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Draw the risk at the start and after each refit, with a ring round those that followed a surprise."""
+    if ax is None:
+        ax = plt.subplots(figsize=(6, 3.8), layout="constrained")[1]
+    # The experiments of a batch share one refit, which is drawn once, at the spend of them all.
+    batches = history.groupby(history["risk"].ne(history["risk"].shift()).cumsum())
+    refits = batches.agg({"spend": "last", "risk": "last", "coverage": "mean"})
+    ax.plot([0.0, *refits["spend"]], [first_risk, *refits["risk"]], marker="o", markersize=4, label="Expected risk")
+    surprises = refits[refits["coverage"] < _SURPRISE]
+    if len(surprises):
+        label = f"Under {_SURPRISE:.0%} of new values in their 90% interval"
+        ax.scatter(surprises["spend"], surprises["risk"], s=110, facecolors="none", edgecolors="tab:red", label=label)
+        ax.legend(frameon=False)
+    ax.set(xlabel="Spend", ylabel="Expected risk", yscale="log")
+    ax.grid(alpha=0.3)
+    return ax
