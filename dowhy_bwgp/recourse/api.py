@@ -1,0 +1,209 @@
+"""The two public functions. They check the user's input; what lies beneath them trusts it."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dowhy.gcm import ProbabilisticCausalModel
+
+from dowhy_bwgp.queries.worlds import CounterfactualWorlds, check_nodes
+from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
+from dowhy_bwgp.recourse.costs import Cost, RowFunction
+from dowhy_bwgp.recourse.decision_rule import DecisionRule
+from dowhy_bwgp.recourse.domains import read_domains
+from dowhy_bwgp.recourse.individuals import Individuals
+from dowhy_bwgp.recourse.limits import Actionable, align, read_actionable, resolve_limits
+from dowhy_bwgp.recourse.problem import Problem, check_count, read_tolerances
+from dowhy_bwgp.recourse.result import Recourse
+from dowhy_bwgp.recourse.solver import check, solve
+from dowhy_bwgp.recourse.tables import summary_table
+
+
+def find_recourse(
+    causal_model: ProbabilisticCausalModel,
+    classifier: Any,
+    observed_data: pd.DataFrame,
+    actionable: Iterable[Hashable] | Mapping[Any, Actionable],
+    *,
+    confidence: float = 0.95,
+    threshold: float = 0.5,
+    noise_correlation: float = 1.0,
+    constraint: Constraint | None = None,
+    desired_class: Any = None,
+    features: Sequence[Hashable] | None = None,
+    cost: Cost = "l2",
+    max_nodes: int | None = None,
+    feasible: RowFunction | None = None,
+    must_not_move: Iterable[Hashable] | Mapping[Any, float] = (),
+    reference_data: pd.DataFrame | None = None,
+    alternatives: int = 1,
+    num_samples: int | None = None,
+    budget: int | None = None,
+    n_jobs: int | None = None,
+) -> Recourse:
+    """For each individual, find the cheapest action that will get them accepted.
+
+    It solves Eq. 1 of the BW-GP paper over the set of nodes I and their values θ:
+
+        min cost(θ, x)  subject to  P(h(X) >= threshold | do(X_I = θ), x) >= confidence,
+
+    where X is individual x's counterfactual. The search is random and has a finite budget, so it proves neither that
+    its action is the cheapest nor that none exists.
+
+    Args:
+        causal_model: A fitted model whose mechanisms are invertible: ours, DoWhy's, or a mix.
+        classifier: h: a fitted scikit-learn classifier or pipeline, or a function of a frame that returns a
+            probability or a boolean for each row. A list of them stands for doubt about the rule; all are as likely.
+        observed_data: A row per individual, with the graph's nodes and any other columns that the classifier reads.
+        actionable: The nodes that may be set, or a mapping from them to their `Actionable` limits.
+        confidence: The least probability of success.
+        threshold: The least score that counts as success.
+        noise_correlation: How much of the individual's own noise carries over. 0 gives the paper's CATE variant.
+        constraint: An `ExpectedScore` or a `LowerConfidenceBound` to meet instead of ``confidence``.
+        desired_class: The class that counts as success; needed unless the classes are 0 and 1, or booleans.
+        features: The columns, in order, of a classifier that was fitted without names, or those that a function reads.
+        cost: ``"l2"`` or ``"l1"``, the norm of the changes, each over its node's range in the data; or a function of
+            two frames, the old rows and the same rows with the action's values in place, that returns their costs.
+        max_nodes: The most nodes that one action may set.
+        feasible: A function of the old rows and the new ones, knock-on effects included, that says which are allowed.
+        must_not_move: Nodes that are not actionable and that an action may not move either, or a mapping from them to
+            the largest move allowed. Actions that would move them are rejected.
+        reference_data: The rows that give each node's range. By default the model's training data; a mechanism that
+            keeps none is sampled.
+        alternatives: How many actions to offer, each on a different set of nodes.
+        num_samples: The draws on which an action is settled, and the fresh ones on which it is then checked. By default
+            1,000, or more above a confidence of 0.99.
+        budget: How many actions to screen per individual. By default 100, and 100 more per node that can matter.
+        n_jobs: joblib workers; by default ``gcm.config.default_n_jobs``. It does not change the results.
+    """
+    check_count("alternatives", alternatives)
+    check_count("budget", budget, least=10, most=100_000)
+    specs = read_actionable(actionable)
+    _check_frame(observed_data)
+    problem = Problem(
+        causal_model,
+        DecisionRule(classifier, list(observed_data.columns), features, desired_class),
+        list(specs),
+        SuccessProbability(confidence) if constraint is None else constraint,
+        threshold,
+        noise_correlation,
+        cost,
+        max_nodes,
+        feasible,
+        read_tolerances(must_not_move),
+        num_samples,
+    )
+    problem, individuals = _with_data(problem, observed_data, specs, reference_data, for_search=True)
+    return Recourse(problem, individuals, partial(solve, alternatives=alternatives, budget=budget, n_jobs=n_jobs))
+
+
+def evaluate_actions(
+    causal_model: ProbabilisticCausalModel,
+    classifier: Any,
+    observed_data: pd.DataFrame,
+    actions: pd.DataFrame | Mapping[Any, Any],
+    *,
+    actionable: Iterable[Hashable] | Mapping[Any, Actionable] | None = None,
+    confidence: float = 0.95,
+    threshold: float = 0.5,
+    noise_correlation: float = 1.0,
+    constraint: Constraint | None = None,
+    desired_class: Any = None,
+    features: Sequence[Hashable] | None = None,
+    cost: Cost = "l2",
+    max_nodes: int | None = None,
+    feasible: RowFunction | None = None,
+    must_not_move: Iterable[Hashable] | Mapping[Any, float] = (),
+    reference_data: pd.DataFrame | None = None,
+    num_samples: int | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Check advice from any source. The arguments not listed are those of `find_recourse`.
+
+    Args:
+        actions: The values to set, missing where a node is left alone: a frame with ``observed_data``'s index, or a
+            mapping from each node to one value, or to one per row.
+        actionable: Limits to hold the actions to, and the weights of the cost. By default there are none.
+
+    Returns:
+        A row per individual. ``found`` says that the action keeps the limits and meets the constraint within two
+        Monte Carlo standard errors, and ``blocked_by`` says why not. The other columns are its ``cost``, its
+        ``success_probability`` with its ``standard_error``, its ``expected_score``, and ``outside_data``, which marks
+        an answer that rests on extrapolation.
+    """
+    _check_frame(observed_data)
+    settings = _read_actions(actions, observed_data.index)
+    specs = read_actionable(list(settings) if actionable is None else actionable)
+    unlisted = [node for node in settings if node not in specs and settings[node].notna().any()]
+    if unlisted:
+        raise ValueError(f"The actions set {unlisted}, but actionable only lists {list(specs)}.")
+    problem = Problem(
+        causal_model,
+        DecisionRule(classifier, list(observed_data.columns), features, desired_class),
+        list(specs),
+        SuccessProbability(confidence) if constraint is None else constraint,
+        threshold,
+        noise_correlation,
+        cost,
+        max_nodes,
+        feasible,
+        read_tolerances(must_not_move),
+        num_samples,
+    )
+    problem, individuals = _with_data(problem, observed_data, specs, reference_data, for_search=False)
+    coordinates = np.full((len(observed_data), len(specs)), np.nan)
+    for column, limits in zip(coordinates.T, individuals.limits, strict=True):
+        if limits.domain.node in settings:
+            column[:] = limits.domain.encode(settings[limits.domain.node].to_numpy(dtype=object, na_value=np.nan))
+        if np.isinf(column).any():
+            raise ValueError(f"The actions set {limits.domain.node!r} to infinity. Leave a node alone with NaN.")
+    return summary_table(check(problem, individuals, coordinates, n_jobs), observed_data.index)
+
+
+def _check_frame(observed_data: Any) -> None:
+    if not isinstance(observed_data, pd.DataFrame):
+        raise TypeError(
+            f"observed_data must be a DataFrame, but it is a {type(observed_data).__name__}. For one individual, "
+            "pass data.loc[[label]]."
+        )
+    if not observed_data.columns.is_unique:
+        repeated = observed_data.columns[observed_data.columns.duplicated()][0]
+        raise ValueError(f"observed_data has several columns named {repeated!r}. Keep one.")
+
+
+def _read_actions(actions: Any, index: pd.Index) -> dict[Hashable, pd.Series]:
+    if not isinstance(actions, pd.DataFrame | Mapping):
+        raise TypeError(f"actions must be a frame or a mapping from nodes to values, not a {type(actions).__name__}.")
+    settings = {}
+    for node, values in actions.items():
+        if not isinstance(values, pd.Series) and np.shape(values) not in {(), (len(index),)}:
+            raise ValueError(f"The actions on {node!r} need one value, or one for each of the {len(index)} rows.")
+        settings[node] = align(values, index, "actions") if isinstance(values, pd.Series) else pd.Series(values, index)
+    if not settings:
+        raise ValueError("actions names no node. To check doing nothing, give a node missing values.")
+    return settings
+
+
+def _with_data(
+    problem: Problem,
+    observed_data: pd.DataFrame,
+    specs: Mapping[Hashable, Actionable],
+    reference_data: pd.DataFrame | None,
+    *,
+    for_search: bool,
+) -> tuple[Problem, Individuals]:
+    """Put the limits and the tolerances in terms of the data."""
+    model = problem.causal_model
+    check_nodes([*specs, *problem.must_not_move], model.graph)
+    facts = CounterfactualWorlds(model, observed_data, 1, 0, problem.noise_correlation).facts
+    domains = read_domains(model, [*specs, *problem.must_not_move], observed_data, reference_data)
+    limits = [
+        resolve_limits(spec, domains[node], domains[node].encode(facts[node]), observed_data, for_search=for_search)
+        for node, spec in specs.items()
+    ]
+    # A node whose parents are held where they were comes back only up to rounding error.
+    tolerances = {node: allowed + 1e-8 * domains[node].span for node, allowed in problem.must_not_move.items()}
+    return replace(problem, must_not_move=tolerances), Individuals(observed_data.copy(), limits)

@@ -1,0 +1,155 @@
+"""Checking actions on draws that no search has seen, and what is reported about each."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.recourse.constraints import standard_error
+from dowhy_bwgp.recourse.costs import cost_function
+from dowhy_bwgp.recourse.search import Draws
+from dowhy_bwgp.recourse.simulator import Outcomes, Rows, Simulator
+
+TOLERATED_BREAKS = 0.01
+"""The share of fresh draws in which uncertain knock-on effects may break a rule. The search tolerates none."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What becomes of one node.
+
+    Attributes:
+        expected: The value that is set, the mean of a number, or the likeliest label.
+        lower: With ``upper``, the central 90% interval of a number.
+        probability: That of the likeliest label.
+    """
+
+    node: Hashable
+    is_set: bool
+    factual: Any
+    expected: Any
+    lower: float = np.nan
+    upper: float = np.nan
+    probability: float = np.nan
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One action for one individual. The defaults describe someone about whom nothing can be said."""
+
+    action: Floats
+    found: bool = False
+    keeps_limits: bool = True
+    cost: float = np.nan
+    success_probability: float = np.nan
+    standard_error: float = np.nan
+    expected_score: float = np.nan
+    outside_data: bool = False
+    blocked_by: str = ""
+    effects: tuple[Effect, ...] = ()
+
+
+def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> list[Assessment]:
+    """Assess each action for its individual on all the draws of one sample."""
+    problem, individuals = simulator.problem, simulator.individuals
+    draws = Draws(sample, problem.num_samples)
+    assessments = []
+    for lines, outcomes in simulator.outcomes(rows, actions, draws, problem.reported):
+        successes = (outcomes.scores >= problem.threshold).astype(float)
+        is_met, errors = problem.constraint.is_met(outcomes.scores, problem.threshold), standard_error(successes)
+        for line, (row, action) in enumerate(zip(rows[lines], actions[lines], strict=True)):
+            faults = _broken_limits(simulator, row, action, outcomes.broken[line])
+            effects = _effects(simulator, row, action, outcomes, line)
+            assessments.append(
+                Assessment(
+                    action,
+                    found=bool(is_met[line]) and not faults,
+                    keeps_limits=not faults,
+                    cost=float(cost_function(problem.cost, individuals, row)(action[None])[0]),
+                    success_probability=float(successes[line].mean()),
+                    standard_error=float(errors[line]),
+                    expected_score=float(outcomes.scores[line].mean()),
+                    outside_data=_leaves_data(simulator, row, action, effects, outcomes, line),
+                    blocked_by="; ".join(faults)
+                    or ("" if is_met[line] else "the action falls short of the constraint"),
+                    effects=effects,
+                )
+            )
+    return assessments
+
+
+def unanswerable(simulator: Simulator) -> dict[int, Assessment]:
+    """An empty assessment for each individual who lacks a value that the verdict depends on."""
+    problem, observed = simulator.problem, simulator.individuals.observed
+    gaps = observed[problem.needed].isna().to_numpy()
+    return {
+        int(row): Assessment(
+            np.full(len(problem.actionable), np.nan),
+            blocked_by="no value for " + ", ".join(str(problem.needed[gap]) for gap in np.flatnonzero(gaps[row])),
+        )
+        for row in np.flatnonzero(gaps.any(axis=1))
+    }
+
+
+def _broken_limits(simulator: Simulator, row: int, action: Floats, broken: Floats) -> list[str]:
+    problem, is_set = simulator.problem, ~np.isnan(action)
+    if not is_set.any():
+        return []  # Doing nothing is always allowed.
+    faults = [
+        f"the value of {limits.domain.node} is not allowed"
+        for limits, value in zip(simulator.individuals.limits, action, strict=True)
+        if not np.isnan(value) and not limits.permits(row, np.array([value]))[0]
+    ]
+    if problem.max_nodes is not None and is_set.sum() > problem.max_nodes:
+        faults.append(f"the action sets {is_set.sum()} nodes, but max_nodes is {problem.max_nodes}")
+    names = problem.rule_names
+    return faults + [
+        f"the action {name}" for name, share in zip(names, broken, strict=True) if share > TOLERATED_BREAKS
+    ]
+
+
+def _effects(simulator: Simulator, row: int, action: Floats, outcomes: Outcomes, line: int) -> tuple[Effect, ...]:
+    """The nodes that the action sets, then those that move in consequence."""
+    facts = simulator.worlds(0).facts
+    settings = {node: values[0] for node, values in simulator.individuals.interventions(action[None]).items()}
+    effects = [Effect(node, True, facts[node][row], value) for node, value in settings.items() if not pd.isna(value)]
+    for node, values in outcomes.values.items():
+        fact, draws = facts[node][row], values[line]
+        if pd.isna(settings.get(node)) and not pd.isna(draws).any() and (draws != fact).any():
+            mechanism = simulator.problem.causal_model.causal_mechanism(node)
+            has_levels = isinstance(mechanism, PosteriorMechanism) and mechanism.levels is not None
+            effects.append(_knock_on(node, fact, draws, has_levels or draws.dtype == object))
+    return tuple(effects)
+
+
+def _knock_on(node: Hashable, fact: Any, draws: NDArray[Any], is_label: bool) -> Effect:
+    if is_label:
+        shares = pd.Series(draws).value_counts(normalize=True)
+        return Effect(node, False, fact, shares.index[0], probability=float(shares.iloc[0]))
+    lower, upper = np.quantile(draws, [0.05, 0.95])
+    return Effect(node, False, fact, float(draws.mean()), float(lower), float(upper))
+
+
+def _leaves_data(
+    simulator: Simulator, row: int, action: Floats, effects: tuple[Effect, ...], outcomes: Outcomes, line: int
+) -> bool:
+    """Whether a value is set outside the data's range, or most draws ask a mechanism about parents outside its data."""
+    problem, worlds = simulator.problem, simulator.worlds(0)
+    for limits, value in zip(simulator.individuals.limits, action, strict=True):
+        if value < limits.domain.low or value > limits.domain.high:
+            return True
+    for node in (effect.node for effect in effects if not effect.is_set and effect.node in problem.simulated):
+        mechanism = problem.causal_model.causal_mechanism(node)
+        if isinstance(mechanism, PosteriorMechanism):
+            parents = [
+                outcomes.values[parent][line, :32] if parent in outcomes.values else worlds.facts[parent][[row]]
+                for parent in worlds.parents[node]
+            ]
+            if mechanism.outside_training(np.column_stack(np.broadcast_arrays(*parents))).mean() > 0.5:
+                return True
+    return False

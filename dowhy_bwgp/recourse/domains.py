@@ -1,0 +1,111 @@
+"""The values that each node can take, and the range of them that the data covers."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dowhy import gcm
+from numpy.typing import NDArray
+
+from dowhy_bwgp.mechanisms.columns import Column, distinct, in_order, read_numbers
+from dowhy_bwgp.mechanisms.frames import column_of, read_frame, training_values
+from dowhy_bwgp.mechanisms.kinds import holds_labels
+from dowhy_bwgp.queries.seeding import seeded
+from dowhy_bwgp.recourse.action_space import Floats
+
+_SAMPLED_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Domain:
+    """One node's values as coordinates: a quantity is its own coordinate, and a label has its position.
+
+    Attributes:
+        low: With ``high``, the coordinates that the data covers.
+        is_whole: Whether the data holds whole numbers only.
+        unordered: Whether the values are names without an order.
+    """
+
+    node: Hashable
+    column: Column
+    low: float
+    high: float
+    is_whole: bool = False
+    unordered: bool = False
+
+    @property
+    def span(self) -> float:
+        """The size of a change across the data. It is 1 for a change of name, and where the data is constant."""
+        return 1.0 if self.unordered else self.high - self.low or 1.0
+
+    @property
+    def has_whole_steps(self) -> bool:
+        """Whether a fraction of a step is meaningless."""
+        return self.column.kind == "count" or not self.column.is_numeric
+
+    @property
+    def levels(self) -> Floats | None:
+        """The coordinates of the node's levels, if it has any."""
+        if self.column.levels is None:
+            return None
+        known = [level for level in self.column.levels if level not in self.column.untrained]
+        return self.encode(np.array(known, dtype=object))
+
+    def can_take(self, value: float) -> bool:
+        """Whether a coordinate is a possible value."""
+        if self.levels is not None:
+            return value in self.levels
+        return self.column.lower <= value <= self.column.upper and not (self.has_whole_steps and value % 1)
+
+    def encode(self, values: NDArray[Any]) -> Floats:
+        """The coordinates of the user's values. Missing ones give NaN, and infinite ones stay as they are."""
+        if not self.column.is_numeric:
+            return self.column.read(values)
+        is_infinite = pd.Index(values, dtype=object, tupleize_cols=False).isin([np.inf, -np.inf])
+        numbers = read_numbers(np.where(is_infinite, np.nan, values), self.column.title)
+        numbers[is_infinite] = values[is_infinite]
+        return numbers
+
+    def decode(self, coordinates: Floats) -> NDArray[Any]:
+        """The user's values at these coordinates."""
+        return coordinates if self.column.is_numeric else self.column.write(coordinates)
+
+
+def read_domains(
+    causal_model: gcm.ProbabilisticCausalModel,
+    nodes: Iterable[Hashable],
+    observed_data: pd.DataFrame,
+    reference_data: pd.DataFrame | None,
+) -> dict[Hashable, Domain]:
+    """Each node's domain, with its range from ``reference_data``, or else from the model."""
+    nodes = list(nodes)
+    if reference_data is not None:
+        reference = read_frame(causal_model, reference_data, argument="reference_data", nodes=nodes, allow_missing=True)
+        data = {node: reference[node].to_numpy() for node in nodes}
+    else:
+        kept = {node: training_values(causal_model, node) for node in nodes}
+        data = {node: values for node, values in kept.items() if values is not None}
+        if len(data) < len(nodes):
+            with seeded(0):  # The same model must give the same costs in every call.
+                sample = gcm.draw_samples(causal_model, _SAMPLED_ROWS)
+            data = {node: data[node] if node in data else sample[node].to_numpy() for node in nodes}
+    return {node: _domain(node, column_of(causal_model, node), data[node], observed_data[node].dtype) for node in nodes}
+
+
+def _domain(node: Hashable, column: Column, data: NDArray[Any], dtype: Any) -> Domain:
+    data = data[~pd.isna(data)]
+    if not len(data):
+        raise ValueError(f"reference_data has no values for {node!r}, so it gives no range. Pass the training data.")
+    if column.levels is None and holds_labels(data):
+        column = replace(column, kind="unordered", levels=in_order(distinct(data)))
+    is_ordered = column.is_numeric or column.kind == "ordinal" or column.levels == (False, True)
+    if not is_ordered and isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        # DoWhy's own mechanisms do not record the order of labels, so it comes from the user's frame.
+        levels = tuple(label for label in dtype.categories if label in (column.levels or ()))
+        if len(levels) == len(column.levels or ()):
+            column, is_ordered = replace(column, kind="ordinal", levels=levels), True
+    coordinates = Domain(node, column, 0, 0).encode(data)
+    is_whole = not (coordinates % 1).any()
+    return Domain(node, column, float(coordinates.min()), float(coordinates.max()), is_whole, not is_ordered)

@@ -1,0 +1,58 @@
+"""The people who seek recourse: their rows, their limits, and frames of what they might become."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.recourse.limits import NodeLimits
+
+
+@dataclass(frozen=True)
+class Individuals:
+    """Rows of the user's frame, with the limits of each actionable node."""
+
+    observed: pd.DataFrame
+    limits: Sequence[NodeLimits]
+
+    def __len__(self) -> int:
+        return len(self.observed)
+
+    def __getitem__(self, rows: slice) -> "Individuals":
+        return Individuals(self.observed.iloc[rows], [limits[rows] for limits in self.limits])
+
+    def interventions(self, actions: Floats) -> dict[Hashable, NDArray[Any]]:
+        """Actions in the user's units and labels, missing where a node is left alone."""
+        domains = [limits.domain for limits in self.limits]
+        return {domain.node: domain.decode(column) for domain, column in zip(domains, actions.T, strict=True)}
+
+    def frame(
+        self,
+        rows: NDArray[np.intp],
+        changed: Mapping[Hashable, NDArray[Any]],
+        columns: Sequence[Hashable] | None = None,
+    ) -> pd.DataFrame:
+        """The given rows with some columns replaced. The others are exactly as the user passed them."""
+        cells = {}
+        for name in self.observed.columns if columns is None else columns:
+            original = self.observed[name]
+            cells[name] = _like(original, changed[name]) if name in changed else _take(original, rows)
+        return pd.DataFrame(cells, copy=False)
+
+
+def _take(column: pd.Series, rows: NDArray[np.intp]) -> pd.Series:
+    return pd.Series(column.array.take(rows), dtype=column.dtype, copy=False)
+
+
+def _like(original: pd.Series, values: NDArray[Any]) -> Any:
+    """Labels in the dtype that the user's column has, since classifiers tell columns apart by it."""
+    dtype = original.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        absent = [label for label in pd.unique(values) if label not in dtype.categories and not pd.isna(label)]
+        return pd.Categorical(values, categories=[*dtype.categories, *absent], ordered=dtype.ordered)
+    is_label = values.dtype == object or dtype.kind == "b"
+    return pd.Series(values, dtype=dtype) if is_label and not pd.isna(values).any() else values

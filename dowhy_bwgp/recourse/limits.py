@@ -1,0 +1,197 @@
+"""What may be done to each node, as users state it and as arrays over individuals."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.recourse.domains import Domain
+
+PerIndividual = float | str | Sequence[Any] | pd.Series | Callable[[pd.DataFrame], Any]
+
+_FARTHEST = 10  # With an infinite bound, the search goes this many ranges past the data.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Actionable:
+    """Limits on the value that an action may set a node to, and the price of doing so.
+
+    ``lower``, ``upper`` and ``max_change`` may differ between individuals: give a Series with ``observed_data``'s
+    index, one value per row, or a function of that frame. A missing entry states no limit. On ordered labels, bounds
+    are labels, and changes are counted in levels.
+
+    Args:
+        lower: The least value. By default the least in the data, or the individual's own if that is less.
+        upper: The greatest value, with the like default.
+        max_change: The largest change in either direction.
+        direction: ``"increase"`` or ``"decrease"``, to allow only that.
+        step: Changes are multiples of this. By default 1 for columns of whole numbers, and otherwise any size.
+        values: The only values that may be set.
+        weight: Multiplies this node's change in the L2 or L1 cost.
+    """
+
+    lower: PerIndividual | None = None
+    upper: PerIndividual | None = None
+    max_change: PerIndividual | None = None
+    direction: Literal["increase", "decrease"] | None = None
+    step: float | None = None
+    values: Sequence[Any] | None = None
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.direction not in (None, "increase", "decrease"):
+            raise ValueError(f"direction must be 'increase', 'decrease' or None, but it is {self.direction!r}.")
+        for name, number in (("weight", self.weight), ("step", 1.0 if self.step is None else self.step)):
+            if not isinstance(number, Real) or not 0 < number < np.inf:
+                raise ValueError(f"{name} must be a positive, finite number, but it is {number!r}.")
+        if self.values is not None and (np.isscalar(self.values) or len(self.values) == 0):
+            raise ValueError(f"values must be a list of at least one allowed value, but it is {self.values!r}.")
+        if self.values is not None and self.step is not None:
+            raise ValueError("Give either step or values, not both.")
+        if isinstance(self.lower, Real) and isinstance(self.upper, Real) and self.lower > self.upper:
+            raise ValueError(f"lower ({self.lower}) is above upper ({self.upper}), so no value is allowed.")
+
+
+@dataclass(frozen=True)
+class NodeLimits:
+    """One node's limits for n individuals, in its domain's coordinates.
+
+    Attributes:
+        fact: (n,).
+        lower: (n,); above ``upper`` for an individual who cannot act on the node.
+        upper: (n,).
+        step: 0 if any change will do.
+        values: The allowed values, sorted, if they are finitely many.
+    """
+
+    domain: Domain
+    fact: Floats
+    lower: Floats
+    upper: Floats
+    step: float
+    values: Floats | None
+    weight: float
+
+    def __getitem__(self, rows: slice) -> "NodeLimits":
+        return replace(self, fact=self.fact[rows], lower=self.lower[rows], upper=self.upper[rows])
+
+    def allowed(self, row: int) -> tuple[float, float, Floats | None]:
+        """An individual's least and greatest allowed value, and all of them if they come from a list."""
+        fact, lower, upper = self.fact[row], self.lower[row], self.upper[row]
+        if self.values is not None:
+            values = self.values[self.permits(row, self.values)]
+            return (values[0], values[-1], values) if len(values) else (1.0, 0.0, None)
+        if self.step:
+            least, most = np.ceil((lower - fact) / self.step - 1e-9), np.floor((upper - fact) / self.step + 1e-9)
+            if least > most:
+                return 1.0, 0.0, None
+            lower, upper = np.clip([fact + least * self.step, fact + most * self.step], lower, upper)
+        return lower, upper, None
+
+    def permits(self, row: int, values: Floats) -> Flags:
+        """Which of ``values`` an individual may set the node to, up to rounding error."""
+        slack = 1e-15 * np.abs(values) + 1e-12 * self.domain.span
+        permitted: Flags = (self.lower[row] - slack <= values) & (values <= self.upper[row] + slack)
+        if self.step:
+            change = values - self.fact[row]
+            permitted &= np.abs(change - np.round(change / self.step) * self.step) <= slack + 1e-6 * self.step
+        if self.values is not None:
+            nearest = self.values[np.searchsorted((self.values[1:] + self.values[:-1]) / 2, values)]
+            permitted &= np.abs(values - nearest) <= slack
+        return permitted
+
+
+def read_actionable(actionable: Any) -> dict[Hashable, Actionable]:
+    """Turn a list of nodes, or a mapping to their limits, into the latter."""
+    if not isinstance(actionable, Mapping):
+        actionable = dict.fromkeys([actionable] if np.isscalar(actionable) else actionable, Actionable())
+    if not actionable:
+        raise ValueError("actionable is empty. Name at least one node that individuals can change.")
+    for node, spec in actionable.items():
+        if not isinstance(spec, Actionable):
+            raise TypeError(f"The limits of {node!r} must be an Actionable(lower=..., upper=...), but are {spec!r}.")
+    return dict(actionable)
+
+
+def resolve_limits(
+    spec: Actionable, domain: Domain, fact: Floats, observed_data: pd.DataFrame, *, for_search: bool
+) -> NodeLimits:
+    """Work out each individual's limits. A search also stays near the data wherever no bound is stated."""
+    node = domain.node
+    if domain.unordered and any(
+        limit is not None for limit in (spec.lower, spec.upper, spec.max_change, spec.direction, spec.step)
+    ):
+        raise ValueError(f"The labels of {node!r} have no order, so limit it with values=[...] alone.")
+    if spec.step is not None and domain.has_whole_steps and spec.step % 1:
+        raise ValueError(f"{node!r} changes in whole steps, but step is {spec.step}.")
+
+    lower = domain.encode(_per_individual(spec.lower, observed_data, f"lower of {node!r}"))
+    upper = domain.encode(_per_individual(spec.upper, observed_data, f"upper of {node!r}"))
+    reach = pd.to_numeric(_per_individual(spec.max_change, observed_data, f"max_change of {node!r}")).astype(float)
+    for is_wrong, fault in ((lower > upper, "lower is above upper"), (reach < 0, "max_change is negative")):
+        if is_wrong.any():
+            raise ValueError(
+                f"The limits of {node!r} allow nothing: {fault} in row {observed_data.index[is_wrong][0]!r}."
+            )
+
+    values = _allowed_values(spec, domain)
+    if for_search and spec.values is None:
+        least, most = np.fmin(domain.low, fact), np.fmax(domain.high, fact)
+        lower = np.where(np.isnan(lower), np.fmin(least, upper), lower)
+        upper = np.where(np.isnan(upper), np.fmax(most, lower), upper)
+        lower = np.where(lower == -np.inf, np.fmin(least, upper) - _FARTHEST * domain.span, lower)
+        upper = np.where(upper == np.inf, np.fmax(most, lower) + _FARTHEST * domain.span, upper)
+    lower = np.fmax(lower, np.fmax(fact - reach, domain.column.lower))
+    upper = np.fmin(upper, np.fmin(fact + reach, domain.column.upper))
+    lower = np.fmax(lower, fact) if spec.direction == "increase" else lower
+    upper = np.fmin(upper, fact) if spec.direction == "decrease" else upper
+
+    in_whole_steps = values is None and (domain.has_whole_steps or (for_search and domain.is_whole))
+    return NodeLimits(domain, fact, lower, upper, spec.step or float(in_whole_steps), values, spec.weight)
+
+
+def _allowed_values(spec: Actionable, domain: Domain) -> Floats | None:
+    """The listed values, or else the node's levels, after a check that the fixed limits leave some."""
+    least, most = domain.column.lower, domain.column.upper
+    if np.isscalar(spec.lower):
+        least = np.fmax(least, domain.encode(np.array([spec.lower], dtype=object))[0])
+    if np.isscalar(spec.upper):
+        most = np.fmin(most, domain.encode(np.array([spec.upper], dtype=object))[0])
+    values = domain.levels
+    if spec.values is not None:
+        values = np.unique(domain.encode(np.array(list(spec.values), dtype=object)))
+        impossible = [value for value in values if not domain.can_take(value)]
+        if impossible:
+            raise ValueError(f"values lists {impossible[0]:g}, which is not a value that {domain.node!r} can take.")
+    if least > most or (values is not None and not ((values >= least) & (values <= most)).any()):
+        raise ValueError(
+            f"The limits of {domain.node!r} allow nothing: none of its possible values lies between lower "
+            f"({spec.lower}) and upper ({spec.upper})."
+        )
+    return values
+
+
+def _per_individual(limit: Any, observed_data: pd.DataFrame, name: str) -> NDArray[np.object_]:
+    limit = limit(observed_data) if callable(limit) else limit
+    if isinstance(limit, pd.Series):
+        limit = align(limit, observed_data.index, name).to_numpy(dtype=object, na_value=np.nan)
+    values = np.asarray(np.nan if limit is None else limit, dtype=object)
+    if values.shape not in {(), (len(observed_data),)}:
+        raise ValueError(
+            f"{name} needs one value, or one for each of {len(observed_data)} rows, but has {values.size}."
+        )
+    return np.broadcast_to(values, len(observed_data))
+
+
+def align(table: Any, index: pd.Index, name: str) -> Any:
+    """A Series or frame in the order of ``index``, by position if it has that index already, or else by label."""
+    if table.index.equals(index):
+        return table
+    if not table.index.is_unique or not index.isin(table.index).all():
+        raise ValueError(f"{name} must have observed_data's index, or a unique index that holds each of its labels.")
+    return table.reindex(index)

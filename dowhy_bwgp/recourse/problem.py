@@ -1,0 +1,157 @@
+"""A recourse problem as the user stated it, checked once, apart from the individuals."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from dowhy.gcm import ProbabilisticCausalModel
+from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
+
+from dowhy_bwgp.recourse.action_space import ActionSpace, Flags
+from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
+from dowhy_bwgp.recourse.costs import Cost, RowFunction, cost_function, cost_units
+from dowhy_bwgp.recourse.decision_rule import DecisionRule
+from dowhy_bwgp.recourse.individuals import Individuals
+
+MOST_SAMPLES = 100_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The arguments of `find_recourse` that hold for every individual."""
+
+    causal_model: ProbabilisticCausalModel
+    rule: DecisionRule
+    actionable: Sequence[Hashable]
+    constraint: Constraint
+    threshold: float
+    noise_correlation: float
+    cost: Cost
+    max_nodes: int | None
+    feasible: RowFunction | None
+    must_not_move: Mapping[Hashable, float]
+    requested_samples: int | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.constraint, Constraint):
+            raise TypeError(f"constraint must be an ExpectedScore or a LowerConfidenceBound, not {self.constraint!r}.")
+        if not isinstance(self.threshold, Real) or not 0 < self.threshold <= 1:
+            raise ValueError(f"threshold must be a score above 0 and at most 1, but it is {self.threshold!r}.")
+        if not callable(self.cost) and self.cost not in ("l2", "l1"):
+            raise ValueError(f"cost must be 'l2', 'l1' or a function of the old and new rows, but it is {self.cost!r}.")
+        if self.feasible is not None and not callable(self.feasible):
+            raise TypeError(f"feasible must be a function of the old and new rows, but it is {self.feasible!r}.")
+        for node, tolerance in self.must_not_move.items():
+            if node in self.actionable:
+                raise ValueError(f"{node!r} is both actionable and in must_not_move. Take it out of one of them.")
+            if not isinstance(tolerance, Real) or not tolerance >= 0:
+                raise ValueError(f"must_not_move needs a tolerance of at least 0 for {node!r}, not {tolerance!r}.")
+        check_count("max_nodes", self.max_nodes)
+        check_count("num_samples", self.requested_samples, least=2, most=MOST_SAMPLES)
+        if self.num_samples * self._risk < (1 if self.requested_samples else 10) - 1e-6:
+            raise ValueError(
+                f"{self.num_samples:,} draws are too few to check a confidence of {1 - self._risk:g}. Lower the "
+                f"confidence or raise num_samples, which can be up to {MOST_SAMPLES:,}."
+            )
+
+    @property
+    def _risk(self) -> float:
+        return 1 - self.constraint.confidence if isinstance(self.constraint, SuccessProbability) else 0.5
+
+    @property
+    def num_samples(self) -> int:
+        """As requested, or else enough for about ten draws to fail at the bound, and at least 1,000."""
+        return self.requested_samples or int(np.clip(round(10 / self._risk), 1000, MOST_SAMPLES))
+
+    @cached_property
+    def rule_names(self) -> list[str]:
+        """What breaking each rule on knock-on effects means."""
+        moves = [f"moves {node}" for node in self.must_not_move]
+        return moves if self.feasible is None else [*moves, "breaks the feasibility rule"]
+
+    @cached_property
+    def watched(self) -> list[Hashable]:
+        """The nodes that the classifier or a rule reads."""
+        read = {*self.rule.columns, *self.must_not_move}
+        return [node for node in self._graph if node in read or self.feasible is not None]
+
+    @cached_property
+    def movable(self) -> set[Hashable]:
+        """The nodes that some action can change."""
+        return set(self.actionable).union(*(nx.descendants(self._graph, node) for node in self.actionable))
+
+    @cached_property
+    def simulated(self) -> list[Hashable]:
+        """The movable nodes on which the verdict depends."""
+        upstream = set(self.watched).union(*(nx.ancestors(self._graph, node) for node in self.watched))
+        return [node for node in self._graph if node in upstream and node in self.movable]
+
+    @cached_property
+    def needed(self) -> list[Hashable]:
+        """The nodes without whose values an individual gets no advice."""
+        parents = [set(self._graph.pred[node]) for node in self.simulated if self.movable & set(self._graph.pred[node])]
+        needed = set().union(self.watched, self.actionable, self.simulated, *parents)
+        return [node for node in self._graph if node in needed]
+
+    @cached_property
+    def reported(self) -> list[Hashable]:
+        """The nodes whose knock-on effects are shown: every movable one that has a counterfactual."""
+        lacking: set[Hashable] = set()
+        order = [node for node in nx.topological_sort(self._graph) if node in self.movable]
+        for node in order:
+            parents = self.movable.intersection(self._graph.pred[node])
+            is_invertible = isinstance(self.causal_model.causal_mechanism(node), InvertibleFunctionalCausalModel)
+            if parents & lacking or (parents and not is_invertible):
+                lacking.add(node)
+        return [node for node in order if node not in lacking or node in self.simulated]
+
+    def action_space(self, individuals: Individuals, row: int) -> ActionSpace:
+        """The actions that are open to one individual."""
+        lower, upper, choices = zip(*(limits.allowed(row) for limits in individuals.limits), strict=True)
+        return ActionSpace(
+            fact=np.array([limits.fact[row] for limits in individuals.limits]),
+            lower=np.array(lower),
+            upper=np.array(upper),
+            step=np.array([limits.step for limits in individuals.limits]),
+            choices={node: values for node, values in enumerate(choices) if values is not None},
+            unordered=np.array([limits.domain.unordered for limits in individuals.limits]),
+            unit=cost_units(individuals),
+            max_nodes=self.max_nodes or len(self.actionable),
+            leads_to=self._leads_to,
+            cost=cost_function(self.cost, individuals, row),
+        )
+
+    @property
+    def _graph(self) -> nx.DiGraph:
+        return self.causal_model.graph
+
+    @cached_property
+    def _leads_to(self) -> Flags:
+        """See `ActionSpace.leads_to`."""
+        rows = []
+        for node in self.actionable:
+            others = set(self.actionable) - {node}
+            cut = nx.restricted_view(self._graph, [], list(self._graph.out_edges(others)))
+            reached = nx.descendants(cut, node)
+            rows.append(
+                [*(other in reached for other in self.actionable), bool((reached - others | {node}) & {*self.watched})]
+            )
+        return np.array(rows)
+
+
+def check_count(name: str, value: Any, least: int = 1, most: float = np.inf) -> None:
+    """Raise a ValueError unless ``value`` is None or a whole number in the range."""
+    if value is not None and (not isinstance(value, Integral) or not least <= int(value) <= most):
+        wanted = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {wanted}, but it is {value!r}.")
+
+
+def read_tolerances(must_not_move: Iterable[Hashable] | Mapping[Any, float]) -> dict[Hashable, float]:
+    """Turn a list of nodes, or a mapping to how far each may move, into the latter."""
+    if isinstance(must_not_move, Mapping):
+        return dict(must_not_move)
+    return dict.fromkeys([must_not_move] if isinstance(must_not_move, str) else must_not_move, 0.0)
