@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 import torch
-from dowhy.gcm.causal_mechanisms import ClassifierFCM
+from dowhy.gcm.causal_mechanisms import ClassifierFCM, PostNonlinearModel, ProbabilityEstimatorModel
 from dowhy.gcm.ml import ClassificationModel
 from numpy.typing import ArrayLike
 
@@ -68,6 +68,17 @@ class OrderedMechanism(DiscreteMechanism):
 
 class OrderedLabelMechanism(OrderedMechanism, ClassifierFCM):
     """An `OrderedMechanism` whose levels are labels, which DoWhy's queries expect to come from a `ClassifierFCM`."""
+
+
+class BooleanMechanism(OrderedMechanism, PostNonlinearModel, ProbabilityEstimatorModel):
+    """An `OrderedMechanism` for True and False: y = [f(x) + u > 0].
+
+    DoWhy takes booleans for labels, but under pandas 3 its `average_causal_effect` fails on a boolean `ClassifierFCM`.
+    For a `PostNonlinearModel` its model evaluation predicts with zero noise, which here gives the likelier value.
+    """
+
+    def __str__(self) -> str:
+        return repr(self)
 
 
 class UnorderedMechanism(DiscreteMechanism, ClassifierFCM):

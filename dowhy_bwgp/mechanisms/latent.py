@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, fit_posterior, from_plain, to_plain
 from dowhy_bwgp.mechanisms.columns import Column, Floats
-from dowhy_bwgp.mechanisms.hashing import mix, row_keys, uniforms
+from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.links import LINKS, Clipping, Cutting, Link, Rounding, choose_link
 from dowhy_bwgp.mechanisms.node_model import (
     Counterfactuals,
@@ -23,7 +23,7 @@ from dowhy_bwgp.mechanisms.node_model import (
     random_draws,
     standardised,
 )
-from dowhy_bwgp.mechanisms.noise import LONG, SHORT, Draws, pack_plain, unpack
+from dowhy_bwgp.mechanisms.noise import LONG, SHORT, Draws, Layout, pack_plain, unpack
 from dowhy_bwgp.mechanisms.storage import Plain
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
@@ -31,6 +31,8 @@ from dowhy_bwgp.mechanisms.storage import Plain
 _TOLERANCE = 1e-7
 # A fact needs the long layout if fewer than this share of the probed draws could explain it.
 _PROBES, _ENOUGH = 32, 0.15
+# Whether a coarse residual lands within the tolerance is luck, so a near miss is tried again with another draw.
+_ATTEMPTS, _NEAR_MISS = (LONG,) * 8 + (SHORT,), 50
 # Abducted noise keeps this far from the ends of its interval, so that rounding in a parent cannot change the level.
 _MARGIN = 1e-3
 _QUADRATURE_NODES = 16
@@ -73,27 +75,31 @@ class LatentModel:
         )
 
     def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats:
-        """Pick a draw for each row by its likelihood, and pack it with the residual under it."""
+        """Pick a draw for each row by its likelihood, and pack it with the residual under it.
+
+        The round trip is checked. A row that fails it steps down to a short draw, and then to the central mechanism.
+        """
         lower, upper = self.link.interval(numbers)
         target = numbers
         if isinstance(self.link, Clipping):
             target = (numbers - self.posterior.y_centre) / self.posterior.y_scale
-        chance = uniforms(row_keys(np.column_stack([standardised(self.posterior, x), target]), salt), 4)
-        if self.draw is not None:
-            return self._residuals(x, lower, upper, np.full(len(x), self.draw), chance[:, 3])
-
+        keys = row_keys(np.column_stack([standardised(self.posterior, x), target]), salt)
+        fixed = CENTRAL if self.draw is None else self.draw
         noise, pending = np.empty(len(x)), np.ones(len(x), dtype=bool)
-        tolerance = np.where(lower == upper, _TOLERANCE * self.posterior.y_scale, 0.0)
-        for layout, wanted in ((LONG, self._wants_long(x, lower, upper)), (SHORT, True)):
-            if len(rows := np.flatnonzero(pending & wanted)):
-                facts = x[rows], lower[rows], upper[rows]
-                tensors = map(torch.as_tensor, (*facts, chance[rows, :3]))
-                draws = self.posterior.pick_draws(*tensors, short=layout is SHORT).numpy()
-                noise[rows] = layout.pack(self._residuals(*facts, draws, chance[rows, 3]), draws)
-                pending[rows] = ~(np.abs(self.evaluate(x[rows], noise[rows]) - numbers[rows]) <= tolerance[rows])
+        if self.draw is None:
+            tolerance = np.where(lower == upper, _TOLERANCE * self.posterior.y_scale, 0.0)
+            wants_long = self._wants_long(x, lower, upper)
+            for attempt, layout in enumerate(_ATTEMPTS):
+                if len(rows := np.flatnonzero(pending & (wants_long | (layout is SHORT)))):
+                    noise[rows] = self._pick_and_pack(
+                        layout, x[rows], lower[rows], upper[rows], mix(keys[rows], attempt)
+                    )
+                    error = np.abs(self.evaluate(x[rows], noise[rows]) - numbers[rows])
+                    pending[rows] = ~(error <= tolerance[rows])
+                    wants_long[rows] &= error <= _NEAR_MISS * tolerance[rows]
         if len(rows := np.flatnonzero(pending)):
-            central = np.full(len(rows), CENTRAL)
-            noise[rows] = pack_plain(self._residuals(x[rows], lower[rows], upper[rows], central, chance[rows, 3]))
+            draws, chance = np.full(len(rows), fixed), uniforms(keys[rows], 1)[:, 0]
+            noise[rows] = pack_plain(self._residuals(x[rows], lower[rows], upper[rows], draws, chance))
         return noise
 
     def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals:
@@ -170,6 +176,12 @@ class LatentModel:
             effective_draws = 1 / (-(residuals**2) / 2).softmax(dim=1).square().sum(dim=1)
             wanted[rows] = effective_draws.numpy() < _ENOUGH * _PROBES
         return wanted
+
+    def _pick_and_pack(self, layout: Layout, x: Tensor, lower: Floats, upper: Floats, keys: Keys) -> Floats:
+        chance = uniforms(keys, 4)
+        tensors = map(torch.from_numpy, (lower, upper, chance[:, :3]))
+        draws = self.posterior.pick_draws(x, *tensors, short=layout is SHORT).numpy()
+        return layout.pack(self._residuals(x, lower, upper, draws, chance[:, 3]), draws)
 
     def _noise(self, x: Tensor, latent: Floats, draws: Draws) -> Floats:
         return np.asarray(self.posterior.noise(x, torch.from_numpy(latent), torch.from_numpy(draws)).numpy())

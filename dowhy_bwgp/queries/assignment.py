@@ -11,6 +11,7 @@ from dowhy.gcm.causal_models import CAUSAL_MECHANISM, PARENTS_DURING_FIT
 from dowhy.graph import get_ordered_predecessors, validate_acyclic
 
 from dowhy_bwgp.mechanisms import (
+    BooleanMechanism,
     BWGPMechanism,
     Column,
     OrderedLabelMechanism,
@@ -123,9 +124,10 @@ def _choose_mechanism(
     if column.kind == "unordered":
         require_few_classes(column)
         return UnorderedMechanism()
+    if column.levels is not None and all(isinstance(level, bool) for level in column.levels):
+        return BooleanMechanism()
     if column.is_discrete:
-        labelled = not all(is_number(level) or isinstance(level, bool) for level in column.levels or ())
-        return OrderedLabelMechanism() if labelled else OrderedMechanism()
+        return OrderedMechanism() if all(map(is_number, column.levels or ())) else OrderedLabelMechanism()
     if declared and column != Column(column.title) and not isinstance(template, PosteriorMechanism):
         raise ValueError(
             f"{type(template).__name__} cannot keep the bounds declared for {column.title}. "
