@@ -1,6 +1,6 @@
 """Counterfactuals that say how sure they are, recourse and experiment design, for DoWhy's graphical causal models."""
 
-from dowhy_bwgp import datasets
+from dowhy_bwgp import active_learning, datasets, recourse
 from dowhy_bwgp.mechanisms import Bounded, BWGPMechanism, GPMechanism, Ordinal
 from dowhy_bwgp.plots.mechanism import plot_mechanism
 from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
@@ -19,6 +19,7 @@ __all__ = [
     "Diagnostics",
     "GPMechanism",
     "Ordinal",
+    "active_learning",
     "assign_causal_mechanisms",
     "central_causal_model",
     "counterfactual_distribution",
@@ -28,4 +29,5 @@ __all__ = [
     "draw_causal_model",
     "fit",
     "plot_mechanism",
+    "recourse",
 ]

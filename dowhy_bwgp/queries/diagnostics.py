@@ -29,7 +29,10 @@ _FALSE_ALARM_RATE = 0.05
 _TESTS_PER_NODE = 4
 _ENOUGH_HELD_OUT_ROWS = 2000
 _FEWEST_ROWS = 10
+# With many held-out rows even a fit's ordinary estimation error is significant, so smaller gaps pass.
 _NEGLIGIBLE_GAIN = 0.01  # In nats a row.
+_NEGLIGIBLE_COVERAGE_GAP = 0.03
+_NEGLIGIBLE_CDF_GAP = 0.05
 
 _Split = tuple[pd.DataFrame, pd.DataFrame]  # Training rows and held-out rows.
 
@@ -168,22 +171,24 @@ def _judge(
         parent: independence_p_value(pit, held_out[parent].to_numpy(), _is_label(causal_model, parent, held_out))
         for parent in get_ordered_predecessors(causal_model.graph, node)
     }
+    calibration = kstest(pit, "uniform")
     suspect = min(by_parent, key=by_parent.__getitem__)
     mechanism = causal_model.causal_mechanism(node)
     line = {
         "rows": len(pit),
         "coverage": covered.mean(),
-        "calibration_p": kstest(pit, "uniform").pvalue,
+        "calibration_p": calibration.pvalue,
         "independence_p": min(1.0, by_parent[suspect] * len(by_parent)),
         "log_score": log_score.mean(),
         "gain_over_gp": gain.mean(),
         "gain_error": gain_error,
         "converged": mechanism.converged if isinstance(mechanism, PosteriorMechanism) else None,
     }
+    coverage_p = binomtest(covered.sum(), len(pit), level).pvalue
     width = "narrow" if covered.mean() < level else "wide"
     problems = {
-        f"intervals too {width}": binomtest(covered.sum(), len(pit), level).pvalue < threshold,
-        "noise has the wrong shape": line["calibration_p"] < threshold,
+        f"intervals too {width}": coverage_p < threshold and abs(covered.mean() - level) > _NEGLIGIBLE_COVERAGE_GAP,
+        "noise has the wrong shape": calibration.pvalue < threshold and calibration.statistic > _NEGLIGIBLE_CDF_GAP,
         f"noise depends on {suspect}": line["independence_p"] < threshold,
         "worse than a plain GP": gain.mean() < min(-_NEGLIGIBLE_GAIN, ndtri(threshold) * gain_error),
         "fit did not converge": line["converged"] is not None and not line["converged"],
