@@ -1,0 +1,124 @@
+"""The examples run, and the benchmarks measure what they say."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from matplotlib.image import imread
+from scipy.stats import norm
+
+from dowhy_bwgp.datasets import Equation, KnownSCM
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Import an example or a benchmark by name."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.syspath_prepend(EXAMPLES / "benchmarks")
+    return importlib.import_module
+
+
+def test_scores_match_the_closed_forms_for_a_normal_forecast(script):
+    runs = script("accuracy_runs")
+    truth = norm.ppf((np.arange(100) + 0.5) / 100)
+    draws = np.tile(norm.ppf((np.arange(4000) + 0.5) / 4000)[::-1], (100, 1))
+    exact = truth * (2 * norm.cdf(truth) - 1) + 2 * norm.pdf(truth) - np.pi**-0.5
+    expected = {
+        "crps": exact.mean() / 2,
+        "median_error": np.abs(truth).mean() / 2,
+        "coverage_90": 0.9,
+        "coverage_50": 0.5,
+    }
+    assert runs.score(draws, truth, scale=2) == pytest.approx(expected, rel=1e-3)
+    np.testing.assert_allclose(runs.crps(np.zeros((100, 1)), truth), np.abs(truth))
+
+
+def test_a_task_keeps_each_facts_noise_and_its_outside_question_leaves_the_data(script):
+    task = script("accuracy_cases").make_task("linear", 50, seed=0)
+    for question in task.questions.values():
+        change = question.roots - task.facts[["x1", "x2"]]
+        np.testing.assert_allclose(question.truth.y, task.facts.y + 1.5 * change.x1 - change.x2, atol=1e-12)
+    assert (task.questions["outside"].roots > task.training[["x1", "x2"]].max()).any(axis=1).all()
+
+
+def test_the_accuracy_benchmark_resumes_from_stored_results(script, tmp_path, capsys):
+    runs = script("accuracy_runs")
+    wanted = [runs.Run(method, "linear", 250, 0) for method in ("gp", "dowhy_good")]
+    runs.execute_and_store(wanted, tmp_path, cpu_seconds=np.inf)
+    stored = [run.path(tmp_path).read_text() for run in wanted]
+    script("accuracy").main(
+        [str(tmp_path), "--methods", "gp", "dowhy_good", "--suites", "main", "--cases", "linear", "--seeds", "1"]
+    )
+    assert [run.path(tmp_path).read_text() for run in wanted] == stored
+    assert "| DoWhy GOOD | 1 |" in capsys.readouterr().out
+    # The fact's own value, as an answer, would score about 1.
+    assert script("accuracy_report").read_records(wanted, tmp_path).query("question == 'inside'").crps.max() < 0.15
+
+
+def test_targets_are_judged_on_shared_seeds(script):
+    ours = pd.DataFrame({"case": "wave", "seed": [0, 1], "crps": [0.09, 0.01], "coverage_90": 0.9, "coverage_50": 0.7})
+    table = script("accuracy_report").target_table({"bwgp": ours, "paper": ours.head(1).assign(crps=0.06)})
+    assert [line.split("|")[3].strip(" *") for line in table.splitlines()[2:]] == [
+        *("met", "missed", "missed"),
+        *("met", "met", "missed"),
+    ]
+    assert "wave: 1.50 times Paper's recipe" in table
+
+
+def test_the_baselines_spline_inverts_and_its_slope_matches_autograd(script):
+    recipe = script("paper_recipe")
+    values = torch.linspace(-7, 7, 101, dtype=torch.double, requires_grad=True)
+    parameters = torch.tensor(np.random.normal(size=(101, 3 * recipe.BINS - 1)))
+    warped, log_slope = recipe.spline(values, parameters)
+    torch.testing.assert_close(torch.autograd.grad(warped.sum(), values)[0], log_slope.exp())
+    torch.testing.assert_close(recipe.spline(warped, parameters, inverse=True), values)
+
+
+def test_the_baseline_returns_the_fact_when_nothing_changes(script):
+    x, y = torch.tensor(np.random.normal(size=(30, 2))), torch.tensor(np.random.normal(size=30))
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        draws = script("paper_recipe").PaperRecipe(x[:20], y[:20]).fit(steps=5).counterfactuals(x, y, x, num_draws=4)
+    torch.testing.assert_close(draws, y[:, None].expand(-1, 4), atol=1e-5, rtol=0)
+
+
+def test_the_light_tunnels_scores_are_ideal_for_a_true_model(script):
+    scm = KnownSCM({"red": norm(), "ir": Equation.additive(["red"], np.square, norm())})
+    rows = scm.counterfactuals({"red": np.linspace(5, 9, 2000)}, scm.sample(2000, seed=0)[1])
+    (scores,) = script("light_tunnel").score_experiment(scm.causal_model(), "red", rows, {"ir": 1.0}, num_draws=39)
+    # Three standard errors: 0.01 for the CRPS of a standard normal, and 0.007 for the coverage.
+    assert scores["CRPS"] == pytest.approx(np.pi**-0.5, abs=0.03)
+    assert scores["coverage"] == pytest.approx(0.9, abs=0.021)
+
+
+def test_the_light_tunnel_example_says_what_is_wrong_with_a_folder(script, tmp_path):
+    example = script("light_tunnel")
+    with pytest.raises(SystemExit, match=r"has no uniform_reference\.csv"):
+        example.main([str(tmp_path)])
+    rows = pd.DataFrame(1.0, index=range(3), columns=list(example.tunnel_graph()))
+    rows.to_csv(tmp_path / "uniform_reference.csv", sep=";")
+    with pytest.raises(SystemExit, match="must be comma-separated"):
+        example.main([str(tmp_path)])
+    rows.to_csv(tmp_path / "uniform_reference.csv")
+    with pytest.raises(SystemExit, match="has 3 complete rows, and 400 are needed"):
+        example.main([str(tmp_path)])
+
+
+def test_the_papers_figures_are_drawn(script, tmp_path):
+    script("paper_figures").main([str(tmp_path / "figures.png")])
+    assert imread(tmp_path / "figures.png").std() > 0
+
+
+def test_only_a_low_noise_correlation_covers_shuffled_ranks(script, tmp_path, capsys):
+    script("unidentifiable").main([str(tmp_path / "bands.png")])
+    lines = capsys.readouterr().out.splitlines()[2:6]
+    coverage = {correlation: rest for correlation, _, *rest in (map(float, line.split()) for line in lines)}
+    assert coverage[1][-1] < 0.05
+    # 200 facts and 250 training rows give a standard error of about 0.03.
+    assert min(coverage[0]) > 0.8
+    assert (tmp_path / "bands.png").exists()
