@@ -46,7 +46,8 @@ class ActionSpace:
     @property
     def is_frozen(self) -> Flags:
         """The nodes that the limits allow no change in."""
-        return (self.lower > self.upper) | ((self.lower == self.fact) & (self.upper == self.fact))
+        frozen: Flags = (self.lower > self.upper) | ((self.lower == self.fact) & (self.upper == self.fact))
+        return frozen
 
     @property
     def usable(self) -> NDArray[np.intp]:

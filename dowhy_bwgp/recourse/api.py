@@ -76,7 +76,7 @@ def find_recourse(
         alternatives: How many actions to offer, each on a different set of nodes.
         num_samples: The draws on which an action is settled, and the fresh ones on which it is then checked. By default
             1,000, or more above a confidence of 0.99.
-        budget: How many actions to screen per individual. By default 100, and 100 more per node that can matter.
+        budget: How many actions to screen per individual. By default 200, and 150 more per node that can matter.
         n_jobs: joblib workers; by default ``gcm.config.default_n_jobs``. It does not change the results.
     """
     check_count("alternatives", alternatives)

@@ -63,14 +63,16 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
         successes = (outcomes.scores >= problem.threshold).astype(float)
         is_met, errors = problem.constraint.is_met(outcomes.scores, problem.threshold), standard_error(successes)
         for line, (row, action) in enumerate(zip(rows[lines], actions[lines], strict=True)):
+            cost = float(cost_function(problem.cost, individuals, row)(action[None])[0])
             faults = _broken_limits(simulator, row, action, outcomes.broken[line])
+            faults += ["the action's cost is infinite"] if np.isinf(cost) else []
             effects = _effects(simulator, row, action, outcomes, line)
             assessments.append(
                 Assessment(
                     action,
                     found=bool(is_met[line]) and not faults,
                     keeps_limits=not faults,
-                    cost=float(cost_function(problem.cost, individuals, row)(action[None])[0]),
+                    cost=cost,
                     success_probability=float(successes[line].mean()),
                     standard_error=float(errors[line]),
                     expected_score=float(outcomes.scores[line].mean()),

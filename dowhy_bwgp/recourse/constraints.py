@@ -100,4 +100,5 @@ def _log_odds_gap(score: Floats | float, bound: float) -> Floats:
     """``score - bound`` on the log-odds scale, where most classifiers are near linear, with its exact sign."""
     edge = 1e-9
     gap = np.abs(logit(np.clip(score, edge, 1 - edge)) - logit(np.clip(bound, edge, 1 - edge)))
-    return np.where(np.asarray(score) >= bound, gap, -gap - edge)
+    signed: Floats = np.where(np.asarray(score) >= bound, gap, -gap - edge)
+    return signed

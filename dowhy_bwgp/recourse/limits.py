@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dowhy_bwgp.recourse.action_space import Flags, Floats
 from dowhy_bwgp.recourse.domains import Domain
 
-PerIndividual = float | str | Sequence[Any] | pd.Series | Callable[[pd.DataFrame], Any]
+PerIndividual: TypeAlias = float | str | Sequence[Any] | NDArray[Any] | pd.Series | Callable[[pd.DataFrame], Any]
 
 _FARTHEST = 10  # With an infinite bound, the search goes this many ranges past the data.
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from dowhy_bwgp.recourse.action_space import ActionSpace, Floats
 from dowhy_bwgp.recourse.trials import Trials
 
-_LADDER = np.array([0.04, 0.12, 0.3, 0.6, 1.0])
+_LADDER = np.array([0.001, 0.01, 0.04, 0.12, 0.3, 0.6, 1.0])
 
 
 class Proposer:
@@ -31,9 +31,10 @@ class Proposer:
         return space.snap(np.concatenate(blocks))
 
     def anywhere(self, count: int) -> Floats:
-        """Random sets of nodes at random values, with many at their limits."""
+        """Random sets of nodes at random values, some of them at their limits."""
         space, shape = self._space, (count, len(self._space.fact))
-        position = np.clip(self._rng.uniform(-0.4, 1.4, shape), 0, 1)
+        overshoot = self._rng.choice([0.0, 0.0, 1.0], (count, 1))
+        position = np.clip(self._rng.uniform(-overshoot, 1 + overshoot, shape), 0, 1)
         values = np.where(space.unordered, self._labels(count), space.lower + position * (space.upper - space.lower))
         values = np.where(self._random_sets(count), values, np.nan)
         return space.stretch(values, np.minimum(self._rng.uniform(0.1, 1.5, count), 1))
@@ -87,6 +88,13 @@ class Proposer:
         change = start + self.sizes(len(parents), 0.01, 0.7) * (end - start)
         either = np.where(np.isnan(parents), targets, parents)
         return self._actions(np.where(np.isnan(either), np.nan, change), either)
+
+    def pressed_to_limits(self, actions: Floats) -> Floats:
+        """Most actions with their values at a limit pushed past it, so that they stay there when the rest shrinks."""
+        space = self._space
+        at_limit = ((actions == space.lower) | (actions == space.upper)) & ~space.unordered
+        is_pressed = at_limit & (self._rng.random((len(actions), 1)) < 0.7)
+        return np.where(is_pressed, space.fact + 2 * (actions - space.fact), actions)
 
     def uphill(self, parents: Floats, trials: Trials) -> Floats:
         """Each distinct parent turned towards the slope of a plane fitted to nearby trials on the same nodes."""

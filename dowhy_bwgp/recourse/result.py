@@ -104,7 +104,7 @@ class Recourse:
     def _positions(self, row: Hashable) -> list[int]:
         if row not in self._index:
             raise KeyError(f"observed_data has no row with the index label {row!r}.")
-        return np.atleast_1d(np.arange(len(self._index))[self._index.get_loc(row)]).tolist()
+        return [int(position) for position in np.atleast_1d(np.arange(len(self._index))[self._index.get_loc(row)])]
 
     def _one_position(self, row: Hashable | None) -> int:
         if row is None:

@@ -51,7 +51,7 @@ class Search:
         self, space: ActionSpace, margin_at_rest: float, count: int, budget: int | None, rng: np.random.Generator
     ) -> None:
         self.space, self._margin_at_rest, self._count, self._rng = space, margin_at_rest, count, rng
-        self._budget = 100 + 100 * len(space.usable) if budget is None else budget
+        self._budget = 200 + 150 * len(space.usable) if budget is None else budget
         self._propose = Proposer(space, rng)
 
     def shortlist(self, num_samples: int) -> Asking[Floats]:
@@ -62,7 +62,7 @@ class Search:
         trials = yield from self._try(self._rng.permutation(singles)[: self._budget // 2], draws)
         combined = self._propose.combinations(trials, self._margin_at_rest, self._budget // 8)
         trials += yield from self._try(np.vstack([combined, self._propose.anywhere(self._budget // 8)]), draws, trials)
-        rounds = 8 + len(self.space.usable) // 2
+        rounds = 12 + len(self.space.usable) // 2
         self.screened = yield from self._evolve(trials, draws, rounds, (self._budget - len(trials)) // rounds)
 
         draws = Draws(0, min(_REFINING_DRAWS, num_samples))
@@ -100,7 +100,9 @@ class Search:
     def _cheaper_actions(self, trials: Trials, latest: Trials, count: int) -> Floats:
         """Variations of the leaders, priced to beat them, and of recent trials that would lead if stretched."""
         leaders = trials.cheapest(self._count + 1, _SLACK)
+        latest += leaders
         break_even = latest.break_even_cost(self._margin_at_rest)
+        break_even[break_even > 1.2 * latest.cost] = np.inf  # A long stretch may well run into a limit.
         hopeful = best_of_each_set(latest.actions, break_even, 3, 1.0)[:3]
         hopeful = hopeful[break_even[hopeful] < _SLACK * leaders.cost.max()]
         pool = np.vstack([leaders.actions, latest.actions[hopeful]])
@@ -112,34 +114,37 @@ class Search:
         # A hopeful is priced a little over its estimate, so that it works if the estimate is about right.
         gap = self._propose.sizes(count, PRECISION, 0.3)[:, 0]
         prices = worth[picks] * np.where(picks < len(leaders), 1 - gap, 1 + gap / 4)
-        children, eased = self._vary(pool[picks], trials, others=count // 8)
-        return np.where(eased[:, None], children, self.space.stretch_to_cost(children, prices))
+        children, is_cheaper = self._vary(pool[picks], trials, others=count // 8)
+        priced = self.space.stretch_to_cost(self._propose.pressed_to_limits(children), prices)
+        return np.where(is_cheaper[:, None], children, priced)
 
     def _stronger_actions(self, trials: Trials, latest: Trials, count: int) -> Floats:
         """While nothing works: variations of the closest attempts at any cost, and fresh starts."""
+        if np.ptp(trials.margin) == 0:
+            return self._propose.anywhere(count)  # Nothing is any closer than anything else.
         closest = trials.closest(3).actions
         picks = np.minimum(self._rng.geometric(0.6, count) - 1, len(closest) - 1)
         children, _ = self._vary(closest[picks], trials, others=count // 3)
         return self.space.stretch(children, np.exp(self._rng.normal(0.15, 0.3, count)))
 
     def _vary(self, parents: Floats, trials: Trials, others: int) -> tuple[Floats, Flags]:
-        """A child of each parent, but for ``others`` fresh starts; and which children only eased their parent."""
+        """A child of each parent, but for ``others`` fresh starts; and which are cheaper as they stand."""
         move = self._rng.choice(5, len(parents), p=[0.15, 0.2, 0.25, 0.2, 0.2])  # Move 0 keeps the direction.
         move[:others] = 5
+        forbidden = trials[(trials.margin >= 0) & ~trials.is_allowed]
+        if len(forbidden):
+            # The best action then tends to lie on the rule's edge, between a parent and something cheaper.
+            move[((move == 1) | (move == 4)) & (self._rng.random(len(parents)) < 0.8)] = 6
         children = parents.copy()
         children[move == 1] = self._propose.turned(parents[move == 1])
         children[move == 2] = self._propose.with_other_nodes(parents[move == 2])
         children[move == 3] = self._propose.with_one_eased(parents[move == 3])
         children[move == 4] = self._propose.uphill(parents[move == 4], trials)
-        forbidden = trials[(trials.margin >= 0) & ~trials.is_allowed]
-        if len(forbidden):
-            # The best action then tends to lie on the rule's edge, between a parent and something cheaper.
-            is_probe = ((move == 4) | (move == 1)) & (self._rng.random(len(parents)) < 0.7)
-            children[is_probe] = self._propose.towards(
-                parents[is_probe], forbidden.actions[np.argsort(forbidden.cost)[:8]]
-            )
+        children[move == 6] = self._propose.towards(
+            parents[move == 6], forbidden.actions[np.argsort(forbidden.cost)[:8]]
+        )
         children[move == 5] = self._propose.anywhere(others)
-        return self.space.prune(children, self._rng), move == 3
+        return self.space.prune(children, self._rng), (move == 3) | (move == 6)
 
     def _finalists(self, trials: Trials, spare: int, slack: float) -> Floats:
         """The leaders, and a dearer but safer action in case more draws show that they cannot work."""

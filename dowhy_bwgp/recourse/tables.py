@@ -47,7 +47,7 @@ def describe(label: Any, advice: Sequence[Assessment]) -> str:
 
 
 def _account(opening: str, item: Assessment) -> str:
-    changes = ", and ".join(_change(effect) for effect in item.effects if effect.is_set)
+    changes = ", ".join(_change(effect) for effect in item.effects if effect.is_set)
     lines = [f"  {opening}: {changes}.", f"    Cost {item.cost:.3g}, chance of success {item.success_probability:.1%}."]
     lines += [f"    Knock-on: {_knock_on(effect)}." for effect in item.effects if not effect.is_set]
     if item.outside_data:
@@ -56,28 +56,28 @@ def _account(opening: str, item: Assessment) -> str:
 
 
 def _change(effect: Effect) -> str:
-    old, new = _pair(effect.factual, effect.expected)
+    old, new = _as_text(effect.factual, effect.expected)
     if effect.expected == effect.factual:
         return f"hold {effect.node} at {old}"
     return f"change {effect.node} from {old} to {new}"
 
 
 def _knock_on(effect: Effect) -> str:
-    old, new = _pair(effect.factual, effect.expected)
     if np.isnan(effect.lower):
+        old, new = _as_text(effect.factual, effect.expected)
         verb = f"stays {old}" if effect.expected == effect.factual else f"goes from {old} to {new}"
         return f"{effect.node} {verb} with probability {effect.probability:.0%}"
-    if effect.lower == effect.upper:
+    old, new, lower, upper = _as_text(effect.factual, effect.expected, effect.lower, effect.upper)
+    if lower == new == upper:
         return f"{effect.node} goes from {old} to {new}"
-    lower, upper = _pair(effect.lower, effect.upper)
     return f"{effect.node} goes from {old} to about {new} (90% interval {lower} to {upper})"
 
 
-def _pair(first: Any, second: Any) -> tuple[str, str]:
-    """Two values, with enough decimals to give the gap between them to three digits."""
-    if isinstance(first, bool) or not isinstance(first, Real) or not isinstance(second, Real):
-        return str(first), str(second)
-    one, other = float(first), float(second)
-    decimals = max(2 - int(np.floor(np.log10(abs(one - other) or abs(one) or 1.0))), 0)
-    decimals = 0 if one.is_integer() and other.is_integer() else decimals
-    return f"{one:,.{decimals}f}", f"{other:,.{decimals}f}"
+def _as_text(*values: Any) -> list[str]:
+    """Labels as they are, or numbers with enough decimals to give the widest gap between them to three digits."""
+    if any(isinstance(value, bool) or not isinstance(value, Real) for value in values):
+        return [str(value) for value in values]
+    numbers = np.array(values, dtype=float)
+    gap = np.ptp(numbers) or abs(numbers[0])
+    decimals = max(2 - int(np.floor(np.log10(gap))), 0) if (numbers % 1).any() else 0
+    return [f"{number:,.{decimals}f}" for number in numbers]

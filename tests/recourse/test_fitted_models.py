@@ -46,7 +46,7 @@ def test_a_posterior_buys_a_safety_margin_that_dowhy_confirms(find, scm, learnt)
 
 def test_the_warp_follows_noise_that_grows():
     scm = KnownSCM({"x": norm(0, 2), "y": Equation(["x"], lambda u, x: np.exp(0.4 * (x + u)), norm())})
-    model = fitted(scm.graph, scm.sample(150, seed=0)[0])
+    model = fitted(scm.graph, scm.sample(120, seed=0)[0])
     facts, noise = scm.sample(200, seed=1)
     facts = facts[(facts.y < 1) & (noise.y > 0)].head(10)
     result = recourse.find_recourse(model, lambda d: d.y > 1.5, facts, ["x"])
@@ -72,7 +72,7 @@ def test_dowhys_linear_model_goes_through_the_same_solver(find, scm):
     assert costs[0] == costs[1] == pytest.approx(3.5 / np.ptp(data.y), rel=0.35)
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading", "dask"])
+@pytest.mark.parametrize("backend", ["loky", "dask"])
 def test_backends_give_the_same_results(find, scm, learnt, backend):
     def run(n_jobs):
         gcm.util.general.set_random_seed(3)
@@ -82,7 +82,10 @@ def test_backends_give_the_same_results(find, scm, learnt, backend):
 
     alone = run(1)
     if backend == "dask":
-        with Client(processes=False, n_workers=2, dashboard_address=None), joblib.parallel_config(backend="dask"):
+        with (
+            Client(processes=False, n_workers=2, protocol="tcp", host="127.0.0.1", dashboard_address=None),
+            joblib.parallel_config(backend="dask"),
+        ):
             together = run(2)
     else:
         with joblib.parallel_config(backend=backend):

@@ -38,6 +38,21 @@ def test_own_cost_with_a_fixed_charge(find):
     assert result.summary().cost[0] == pytest.approx(result.actions.z[0] ** 2)
 
 
+def test_an_infinite_cost_forbids_an_action(find):
+    result = find(["x"], cost=lambda old, new: np.where(new.x > 1, np.inf, abs(new.x)))
+    assert not result.summary().found[0] and result.actions.x[0] <= 1
+    assert "its cost is infinite" in result.summary().blocked_by[0]
+
+
+def test_a_goal_that_can_be_overshot(find):
+    assert find(["x"], classifier=lambda d: d.y.between(2, 2.4)).actions.x[0] == pytest.approx(1, rel=0.01)
+
+
+def test_a_wild_value_in_the_data_does_not_blunt_the_search(find):
+    wild = pd.DataFrame({"x": [-5, 0.1, 10_000]})
+    assert find(["x"], classifier=lambda d: d.y > 3, reference_data=wild).actions.x[0] == pytest.approx(1.5, rel=0.01)
+
+
 def test_yes_or_no_goal_on_a_node(find):
     result = find(["x", "z"], classifier=lambda d: d.y > 3)
     np.testing.assert_allclose(result.actions.loc[0], [1.5, np.nan], rtol=0.01)
