@@ -52,7 +52,7 @@ def main(arguments=None):
 
 def draw(model, stock, data, household, answer, stock_answer):
     """Plot the household's counterfactual curve over the data, with stock DoWhy's beside it."""
-    figure, ax = plt.subplots(figsize=(8, 4.6), layout="constrained")
+    figure, ax = plt.subplots(figsize=(9, 5), layout="constrained")
     incomes = np.linspace(data["income"].min(), 2000, 60)
     bwgp.plot_mechanism(model, "food", data, fact=household, span=(incomes[0], incomes[-1]), ax=ax)
 
@@ -60,22 +60,28 @@ def draw(model, stock, data, household, answer, stock_answer):
         gcm.counterfactual_samples(stock, {"income": lambda _, x=x: x}, observed_data=household)["food"].item()
         for x in incomes
     ]
-    ax.plot(incomes, stock_curve, "--", color="black", linewidth=1.2, label="stock DoWhy's counterfactual", zorder=4)
+    ax.plot(incomes, stock_curve, "--", color="black", linewidth=1.2, label="stock DoWhy", zorder=4)
 
     new_income = 1.5 * household["income"].item()
     ax.vlines(new_income, answer.lower, answer.upper, color="#8a3000", linewidth=3, zorder=6)
     ax.annotate(
         f"With 50% more income: {answer['median']:.0f} ({answer.lower:.0f} to {answer.upper:.0f})\n"
         f"Stock DoWhy says {stock_answer:.0f}",
-        xy=(new_income, answer.lower),
-        xytext=(0.55, 0.08),
-        textcoords="axes fraction",
+        xy=(new_income, answer.upper),
+        xytext=(0, 70),
+        textcoords="offset points",
+        horizontalalignment="center",
         arrowprops={"arrowstyle": "->", "color": "#8a3000"},
     )
     ax.set(xlabel="income (francs a year)", ylabel="food spending (francs a year)", xlim=(incomes[0], incomes[-1]))
+    ax.get_legend().remove()
     ax.set_title("What would this household have spent on food with another income?", loc="left")
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, loc="upper left")
+    handles, _ = ax.get_legend_handles_labels()
+    labels = ["households", "any household: median, 50% and 95%", "this household: median and 95%", "as observed"]
+    figure.legend(
+        handles, [*labels, "this household, by stock DoWhy"], loc="outside lower center", ncols=3, frameon=False
+    )
     return figure
 
 

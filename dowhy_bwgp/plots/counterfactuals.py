@@ -14,7 +14,7 @@ from dowhy_bwgp.queries.node_draws import NodeDraws
 
 _MOST_ROWS_NAMED = 25
 _MOST_ROWS_DRAWN = 1000
-_MOST_CLASSES_NAMED = 20
+_MOST_CLASSES_NAMED = 12
 
 
 def plot_counterfactuals(nodes: Mapping[Hashable, NodeDraws], index: pd.Index, level: float) -> Figure:

@@ -49,16 +49,17 @@ def plot_mechanism(
     low, high = interval_ends(level)
     cut = slice_mechanism(causal_model, node, data, parent, fact, span, noise_correlation)
     ax = panels(1)[1][0] if ax is None else ax
-    name = f"{100 * level:g}%"
+    percent = f"{100 * level:g}%"
+    bands = ("", "") if cut.column.kind == "binary" else (f", with 50% and {percent} bands", f", with {percent} band")
 
     ax.scatter(_positions(cut, cut.data_parent), cut.data_values, 9, "0.45", alpha=0.6, linewidths=0, zorder=2)
     ax.collections[-1].set_label("data, moved to the held parents" if cut.held else "data")
-    _band(ax, cut, cut.predictive, (low, high), color=MODEL_COLOUR, alpha=0.15, label=f"new unit, 50% and {name}")
+    _band(ax, cut, cut.predictive, (low, high), color=MODEL_COLOUR, alpha=0.15)
     _band(ax, cut, cut.predictive, (0.25, 0.75), color=MODEL_COLOUR, alpha=0.2)
-    _centre(ax, cut, cut.predictive, color=MODEL_COLOUR, linewidth=1)
+    _centre(ax, cut, cut.predictive, color=MODEL_COLOUR, linewidth=1, label=f"new unit{bands[0]}")
     if cut.counterfactual is not None:
         _band(ax, cut, cut.counterfactual, (low, high), color=WARNING_COLOUR, alpha=0.35, zorder=3)
-        _centre(ax, cut, cut.counterfactual, color=WARNING_COLOUR, label=f"counterfactual, {name}", zorder=4)
+        _centre(ax, cut, cut.counterfactual, color=WARNING_COLOUR, label=f"counterfactual{bands[1]}", zorder=4)
         ax.plot(_positions(cut, cut.fact_parent), cut.fact_value, "o", color=FACT_COLOUR, label="fact", zorder=5)
 
     if cut.grid.dtype.kind == "O":
@@ -68,7 +69,7 @@ def plot_mechanism(
     ]
     ax.set_title(literal(", ".join(held if len(held) <= 4 else [*held[:3], f"{len(held) - 3} more"])), size="medium")
     ax.set(xlabel=literal(cut.parent), ylabel=literal(node))
-    ax.legend(frameon=False)
+    ax.legend(fontsize="small")
     return ax
 
 
@@ -84,10 +85,12 @@ def _outline(cut: MechanismSlice, heights: NDArray[np.float64]) -> tuple[NDArray
 
 
 def _band(ax: Axes, cut: MechanismSlice, draws: NDArray[np.float64], ends: tuple[float, float], **style: Any) -> None:
+    if cut.column.kind == "binary":  # Its band would fill the plot, and its mean says everything.
+        return
     (positions, lower), (_, upper) = (_outline(cut, np.quantile(draws, end, axis=1)) for end in ends)
     ax.fill_between(positions, lower, upper, linewidth=0, **style)
 
 
 def _centre(ax: Axes, cut: MechanismSlice, draws: NDArray[np.float64], **style: Any) -> None:
     # The median of a discrete node is a staircase that hides its trend.
-    ax.plot(*_outline(cut, draws.mean(axis=1) if cut.is_discrete else np.median(draws, axis=1)), **style)
+    ax.plot(*_outline(cut, draws.mean(axis=1) if cut.column.is_discrete else np.median(draws, axis=1)), **style)

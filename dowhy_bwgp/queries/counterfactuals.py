@@ -65,7 +65,7 @@ def counterfactual_distribution(
         rows = slice(start, min(start + rows_per_piece, num_rows))
         piece = worlds.piece(rows.start, rows.stop)
         local = {node: action if callable(action) else action[rows] for node, action in actions.items()}
-        states = piece.trace(local, np.arange(rows.stop - rows.start))
+        states = piece.trace(local, np.arange(rows.stop - rows.start), remember=False)
         outside = _outside_training(causal_model, piece, states)
         responded.update(node for node, state in states.items() if state.responds.any())
         for node, state in states.items():

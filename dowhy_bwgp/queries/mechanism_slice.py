@@ -26,7 +26,7 @@ class MechanismSlice:
 
     parent: Hashable
     held: dict[Hashable, Any]
-    is_discrete: bool
+    column: Column
     grid: NDArray[Any]  # (g,)
     predictive: NDArray[np.float64]  # (g, draws)
     counterfactual: NDArray[np.float64] | None  # (g, draws)
@@ -86,7 +86,7 @@ def slice_mechanism(
     return MechanismSlice(
         parent=parent,
         held=held,
-        is_discrete=observed.columns[node].is_discrete,
+        column=observed.columns[node],
         grid=grid,
         predictive=np.reshape(mechanism.evaluate(inputs, noise), (len(grid), -1)).astype(np.float64),
         counterfactual=None if unit is None else sweep(unit, grid, np.zeros(len(grid), dtype=np.intp)),

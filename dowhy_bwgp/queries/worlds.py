@@ -123,8 +123,12 @@ class CounterfactualWorlds:
         rows: NDArray[np.intp],
         num_draws: int | None = None,
         nodes: Iterable[Hashable] | None = None,
+        remember: bool = True,
     ) -> dict[Any, NodeState]:
-        """Like `simulate`, but also tell how each value came about."""
+        """Like `simulate`, but also tell how each value came about.
+
+        Without ``remember`` only one node's abduction is in memory at a time, and the next call has to repeat them.
+        """
         rows = np.asarray(rows, dtype=np.intp)
         num_draws = self.num_samples if num_draws is None else num_draws
         if not 1 <= num_draws <= self.num_samples:
@@ -141,6 +145,8 @@ class CounterfactualWorlds:
             if node in needed:
                 inputs = [states[parent] for parent in parents]
                 states[node] = self._advance(node, inputs, interventions.get(node), rows, num_draws)
+                if not remember:
+                    self._abductions.clear()
         return {node: states[node] for node in wanted}
 
     def _advance(
