@@ -28,6 +28,12 @@ def split_draws(draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return first, second, torch.full(draws.shape, HALF, dtype=DTYPE).masked_fill_(is_single, 1 - HALF)
 
 
+def spaced_warps(count: int) -> Tensor:
+    """At least `count` first numbers, in mirrored pairs spread evenly over the bank, or all of them."""
+    stride = 2 ** max(0, int(math.log2(BANK_SIZE / count)))
+    return torch.arange(BANK_SIZE).view(-1, 2)[::stride].flatten()
+
+
 def balanced_normals(count: int, size: int, seed: int) -> Tensor:
     """Normal rows (count, size) in mirrored pairs, whose sample covariance is as near the identity as can be."""
     # NumPy guarantees RandomState's stream for ever, so a stored seed always gives the same bank.

@@ -1,11 +1,12 @@
 """Posterior draws conditioned on facts whose parents are known."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from .bank import BANK_SIZE, HALF, split_draws
+from .bank import BANK_SIZE, HALF, spaced_warps, split_draws
 from .component import Component
 from .layers import Layers, truncated_normal
 from .mixture import Mixture
@@ -96,11 +97,7 @@ def condition(
     positions = torch.rand(len(x), len(draws), dtype=DTYPE, generator=generator)
     warps = first.repeat(len(x), 1)
     if any(len(component.warp_weights) > 1 for component in mixture.components) and is_new.any():
-        warps[is_new] = map_rows(
-            lambda *fact: _reweigh_warps(mixture, first, coupling, *fact),
-            mixture.numbers_per_row(BANK_SIZE),
-            *(part[is_new] for part in (x, lower, upper)),
-        )
+        warps[is_new] = _reweigh_warps(mixture, first, coupling, x[is_new], lower[is_new], upper[is_new])
     parts = []
     shifts, noise = torch.empty_like(positions), torch.empty_like(positions)
     for number, component in enumerate(mixture.components):
@@ -128,16 +125,20 @@ def condition(
     return Conditioned(mixture, units, tuple(parts), warps, shifts, noise)
 
 
-def _reweigh_warps(
-    mixture: Mixture, first: Tensor, coupling: Tensor, x: Tensor, lower: Tensor, upper: Tensor
-) -> Tensor:
+def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Tensor) -> Tensor:
     """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them."""
-    scores = mixture.predictive_table(lambda layers: layers.log_likelihood(lower[:, None], upper[:, None]), x)
-    ratios = scores.nan_to_num(nan=-1e300, neginf=-1e300).softmax(1) * BANK_SIZE
-    excess = (ratios - 1).clamp(min=0).cumsum(1)
-    substitutes = torch.searchsorted(excess, coupling[1] * excess[:, -1:], right=True).clamp(max=BANK_SIZE - 1)
-    keep = (first == BANK_SIZE) | (coupling[0] < ratios[:, first.clamp(max=BANK_SIZE - 1)])
-    return torch.where(keep, first, substitutes)
+    pool = spaced_warps(max(len(first), 64))
+    scored, columns = torch.cat([pool, first]).unique(return_inverse=True)
+
+    def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        scores = mixture.predictive_table(lambda part: part.log_likelihood(lower[:, None], upper[:, None]), scored, x)
+        in_pool, own = scores.nan_to_num(nan=-1e300, neginf=-1e300)[:, columns].split([len(pool), len(first)], 1)
+        evidence = in_pool.logsumexp(1, keepdim=True) - math.log(len(pool))
+        excess = (in_pool - evidence).expm1().clamp(min=0).cumsum(1)
+        picks = torch.searchsorted(excess, coupling[1] * excess[:, -1:], right=True).clamp(max=len(pool) - 1)
+        return torch.where((first == BANK_SIZE) | (coupling[0].log() < own - evidence), first, pool[picks])
+
+    return map_rows(chunk, mixture.numbers_per_row(len(scored)) // 2, *facts)
 
 
 def _condition_latent(
@@ -157,7 +158,7 @@ def _condition_latent(
     share = (variance / spread.square()).clamp(max=1) * is_new
     pull = torch.lerp(predictive.noise(y)[0], predictive.residual(y)[0], share.expand_as(deviation))
     shift = share * spread * pull + ((1 - share).sqrt() - 1) * deviation
-    conditioned = Layers(layers.location + deviation + shift, layers.log_scale, layers.outer, layers.shape)
+    conditioned = replace(layers, location=layers.location + deviation + shift)
     noise = conditioned.noise(y)[0]
     if (lower != upper).any():
         redrawn = truncated_normal(conditioned.noise(lower)[0], conditioned.noise(upper)[0], positions)

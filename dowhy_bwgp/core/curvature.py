@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .basis import Basis
 from .layers import Layers, log_likelihood, log_normal_density
 from .observations import Observations
 from .structured_warp import StructuredWarp
@@ -22,8 +23,12 @@ class Design:
 
     data: Observations
     features: Tensor
-    hidden: Tensor
+    activations: dict[str, Tensor]
     warp: StructuredWarp
+
+    @staticmethod
+    def build(data: Observations, basis: Basis, warp: StructuredWarp) -> "Design":
+        return Design(data, basis.features(data.x), warp.activations(data.x), warp)
 
     @property
     def num_features(self) -> int:
@@ -33,9 +38,15 @@ class Design:
     def size(self) -> int:
         return self.num_features + self.warp.size
 
+    def span(self, block: str) -> slice:
+        """Where a block of the warp lies among all the weights."""
+        own = self.warp.slices[block]
+        return slice(own.start + self.num_features, own.stop + self.num_features)
+
     def outputs(self, rows: slice, weights: Tensor, index: Tensor) -> dict[str, Tensor]:
         location = project(self.features[rows], weights[:, : self.num_features], index)[..., None]
-        return {"location": location} | self.warp.outputs(self.hidden[rows], weights[:, self.num_features :], index)
+        activations = {name: units[rows] for name, units in self.activations.items()}
+        return {"location": location} | self.warp.outputs(activations, weights[:, self.num_features :], index)
 
     def assemble(self, outputs: dict[str, Tensor]) -> Layers:
         return self.warp.assemble(outputs["location"][..., 0], outputs)
@@ -47,7 +58,7 @@ class Design:
     def log_likelihood(self, weights: Tensor) -> Tensor:
         """(k,) the total over the rows under each of the weights."""
         total = weights.new_zeros(len(weights))
-        for rows in row_chunks(len(self.data), 4 * len(weights)):
+        for rows in row_chunks(len(self.data), 16 * len(weights)):
             ends = self.data.lower[rows, None], self.data.upper[rows, None]
             total = total + self.layers(weights, rows).log_likelihood(*ends).sum(0)
         return total
@@ -125,10 +136,9 @@ def _accumulate(design: Design, rows: slice, slope: Tensor, root: Tensor, gradie
     constant_columns, constant_weights, loadings = [], [], []
     column = 1
     for block in design.warp.blocks:
-        own = design.warp.slices[block.name]
-        span = slice(own.start + design.num_features, own.stop + design.num_features)
+        span = design.span(block.name)
         if block.loadings is None:
-            varying.append((column, span, design.hidden[rows][:, block.units]))
+            varying.append((column, span, design.activations[block.name][rows]))
             column += 1
         else:
             constant_columns += range(column, column + len(block.loadings))

@@ -41,7 +41,7 @@ def fit_posterior(
     with isolated():
         data = standardise(x, lower, upper, settings, generator)
         if is_gaussian:
-            fit = fit_gp(data, settings, generator, seed, start.mixture.components[0].raw_kernel if start else None)
+            fit = fit_gp(data, settings, seed, start.mixture.components[0].raw_kernel if start else None)
         elif settings.warp and settings.network is not None:
             fit = fit_network(data, settings, settings.network, generator, seed)
         elif start is not None and len(x) < _REGROWTH * start.searched_rows:

@@ -28,7 +28,7 @@ _PRIOR_ARGUMENTS = {
 }
 
 
-def default_kernel(num_parents: int, length_factor: float = 1.0) -> kernels.Kernel:
+def default_kernel(num_parents: int) -> kernels.Kernel:
     """Linear plus Matérn 5/2, for standardised data. The linear part carries a trend beyond the data."""
 
     def around(centre: float, spread: float) -> priors.Prior:
@@ -47,21 +47,24 @@ def default_kernel(num_parents: int, length_factor: float = 1.0) -> kernels.Kern
     )
     scaled = kernels.ScaleKernel(matern, outputscale_prior=around(0.3, 2.5), outputscale_constraint=logarithmic())
     kernel = (linear + scaled).double()
-    linear.variance, matern.lengthscale, scaled.outputscale = 0.3 / num_parents, length_factor * length, 0.3
+    linear.variance, matern.lengthscale, scaled.outputscale = 0.3 / num_parents, length, 0.3
     return kernel
 
 
-def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> KernelSpec:
-    """The kernel's current values as a plain specification, with a constant added."""
-    linear = torch.zeros(num_parents, dtype=DTYPE)
+def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> tuple[KernelSpec, Tensor]:
+    """The kernel's current values, with a constant added, and the same numbers as `KernelSpec.gram` orders them.
+
+    The numbers are differentiable in the kernel's parameters.
+    """
+    numbers = [torch.zeros(num_parents, dtype=DTYPE)]
     terms: list[StationaryTerm] = []
 
     def spread(values: Tensor, dims: Tensor) -> Tensor:
         if values.numel() not in (1, len(dims)):
             raise ValueError(f"The kernel has ard_num_dims={values.numel()}, but acts on {len(dims)} parent columns.")
-        return torch.zeros(num_parents, dtype=DTYPE).index_put((dims,), values.detach().double().reshape(-1))
+        return torch.zeros(num_parents, dtype=DTYPE).index_put((dims,), values.double().reshape(-1))
 
-    def visit(part: kernels.Kernel, scale: float, dims: Tensor, narrow: bool = True) -> None:
+    def visit(part: kernels.Kernel, scale: Tensor, dims: Tensor, narrow: bool = True) -> None:
         name = _supported_name(part)
         if narrow and part.active_dims is not None:
             if int(part.active_dims.max()) >= len(dims):
@@ -74,14 +77,16 @@ def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> Ke
                 visit(summand, scale, dims)
         elif name == "ScaleKernel":
             # A ScaleKernel takes over its base's active_dims, and the base does not apply them again.
-            visit(part.base_kernel, scale * part.outputscale.item(), dims, narrow=False)
+            visit(part.base_kernel, scale * part.outputscale, dims, narrow=False)
         elif name == "LinearKernel":
-            linear.add_(scale * spread(part.variance, dims))
+            numbers[0] = numbers[0] + scale * spread(part.variance, dims)
         else:
-            terms.append(StationaryTerm(getattr(part, "nu", math.inf), scale, spread(1 / part.lengthscale, dims)))
+            numbers.extend([scale, spread(1 / part.lengthscale, dims)])
+            terms.append(StationaryTerm(getattr(part, "nu", math.inf), scale.item(), numbers[-1].detach()))
 
-    visit(kernel, 1.0, torch.arange(num_parents))
-    return KernelSpec(constant, linear, torch.zeros_like(linear), tuple(terms))
+    visit(kernel, torch.ones(1, dtype=DTYPE), torch.arange(num_parents))
+    linear = numbers[0].detach()
+    return KernelSpec(constant, linear, torch.zeros_like(linear), tuple(terms)), torch.cat(numbers)
 
 
 def kernel_to_plain(kernel: kernels.Kernel) -> dict[str, Any]:

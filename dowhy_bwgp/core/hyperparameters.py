@@ -20,6 +20,8 @@ from .tensors import DTYPE
 MIN_NOISE_VARIANCE = 1e-8
 _RAW_BOUNDS = (-20.0, 9.0)
 _MAX_BLOCKS = 8
+# Makes the line search step back. An infinite loss would end it.
+_HOPELESS = -1e12
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,6 @@ class KernelTuner:
 
     def __init__(self, settings: Settings, data: Observations) -> None:
         self.num_parents = data.x.shape[1]
-        self.is_default = settings.kernel is None
         self.kernel: Kernel = (
             default_kernel(self.num_parents)
             if settings.kernel is None
@@ -47,10 +48,9 @@ class KernelTuner:
         # The intercept's prior variance. A kernel that is used as given gets none.
         self.constant = 1.0 if settings.fit_hyperparameters else 0.0
         self.fixed: KernelSpec | None = None
-        given = read_kernel(self.kernel, self.num_parents, self.constant)
+        given, _ = read_kernel(self.kernel, self.num_parents, self.constant)
         if not settings.fit_hyperparameters:
-            units = data.units
-            self.fixed = given if self.is_default else given.standardised(units.x_centre, units.x_scale, units.y_scale)
+            self.fixed = given if settings.kernel is None else given.standardised(data.units)
         self.parameters = [p for p in self.kernel.parameters() if p.requires_grad and self.fixed is None]
         self.initial = self.raw()
 
@@ -59,13 +59,12 @@ class KernelTuner:
 
     def spec(self, raw: Tensor) -> KernelSpec:
         vector_to_parameters(raw.clone(), self.parameters)
-        return self.fixed or read_kernel(self.kernel, self.num_parents, self.constant)
+        return self.fixed or read_kernel(self.kernel, self.num_parents, self.constant)[0]
 
     def gram(self, x: Tensor) -> Tensor:
         """The differentiable kernel matrix, at the current parameters."""
         if self.fixed is not None:
-            trend = self.fixed.trend_features(x)
-            return trend @ trend.T + self.fixed.stationary(x, x)
+            return self.fixed.gram(x)[0]
         matrix: Tensor = self.kernel(x).to_dense() + self.constant
         return matrix
 
@@ -78,11 +77,11 @@ class KernelTuner:
     ) -> Tuned:
         """Fit the kernel, and the noise unless it is given, from the best of a few starting points."""
         raws = [self.initial] if previous is None else [self.initial, previous]
-        if self.is_default and self.parameters:
+        if self.parameters:
             # The likelihood often has one mode that calls the signal noise, and one that does not.
-            raws += [
-                parameters_to_vector(default_kernel(self.num_parents, f).parameters()).detach() for f in (0.1, 0.4)
-            ]
+            named = [(name, p) for name, p in self.kernel.named_parameters() if p.requires_grad]
+            is_length = parameters_to_vector(torch.full_like(p, name.endswith("lengthscale")) for name, p in named)
+            raws += [self.initial + math.log(factor) * is_length for factor in (0.1, 0.4)]
         ones = torch.ones_like(y)
         blocks = _blocks(x, block_rows)
         starts = [Tuned(raw, noise) for raw in raws for noise in ([noise_variance] if noise_variance else [0.02, 0.4])]
@@ -124,29 +123,33 @@ class KernelTuner:
     ) -> tuple[float, Tensor]:
         """The log posterior and its gradient in (raw, log noise), which is zero in raw when gradients are off."""
         vector_to_parameters(raw.clone(), self.parameters)
-        differentiate = torch.is_grad_enabled()
-        surrogate = self.log_prior()
-        value = surrogate.item()
-        gradient = torch.zeros(len(raw) + 1, dtype=DTYPE)
+        spec, numbers = read_kernel(self.kernel, self.num_parents, self.constant)
+        log_prior = self.log_prior()
+        # The noise's prior is flat in its standard deviation, so that a few rows cannot talk it down to zero.
+        value = log_prior.item() + 0.5 * log_noise
+        by_numbers, gradient = torch.zeros_like(numbers), torch.zeros(len(raw) + 1, dtype=DTYPE)
+        gradient[-1] = 0.5
         for rows in blocks:
-            gram, noise = self.gram(x[rows]), math.exp(log_noise) * variances[rows]
-            factor = noisy_cholesky(gram.detach(), noise)
+            gram, pull_back = (self.fixed or spec).gram(x[rows])
+            noise = math.exp(log_noise) * variances[rows]
+            factor, failed = torch.linalg.cholesky_ex(with_noise(gram, noise))
+            if failed:
+                return _HOPELESS, torch.zeros_like(gradient)
             solved = torch.cholesky_solve(y[rows, None], factor)
             value -= float(0.5 * y[rows] @ solved[:, 0] + factor.diagonal().log().sum()) + len(rows) * LOG_ROOT_TWO_PI
-            if differentiate:
-                # The gradient in the matrix has a closed form, which costs a third of autograd's.
-                sensitivity = torch.addmm(torch.cholesky_inverse(factor), solved, solved.T, beta=-0.5, alpha=0.5)
+            if torch.is_grad_enabled():
+                # The inverse is symmetric, and its transpose is the one laid out by rows.
+                sensitivity = torch.cholesky_inverse(factor).T.addmm_(solved, solved.T, beta=-0.5, alpha=0.5)
                 gradient[-1] += sensitivity.diagonal() @ noise
-                surrogate = surrogate + (sensitivity * gram).sum()
-        if differentiate and self.parameters:
-            gradient[:-1] = parameters_to_vector(torch.autograd.grad(surrogate, self.parameters))
+                by_numbers += pull_back(sensitivity)
+        if torch.is_grad_enabled() and self.parameters:
+            gradient[:-1] = parameters_to_vector(torch.autograd.grad(log_prior + by_numbers @ numbers, self.parameters))
         return value, gradient
 
 
-def noisy_cholesky(gram: Tensor, noise: Tensor) -> Tensor:
-    """The factor of gram + diag(noise), with a jitter that grows with the diagonal as rounding error does."""
-    factor: Tensor = torch.linalg.cholesky(gram + torch.diag(noise + 1e-12 * gram.diagonal()))
-    return factor
+def with_noise(gram: Tensor, noise: Tensor) -> Tensor:
+    """gram + diag(noise), with a jitter that grows with the diagonal as rounding error does."""
+    return gram.diagonal_scatter(noise + (1 + 1e-12) * gram.diagonal())
 
 
 def _blocks(x: Tensor, block_rows: int) -> list[Tensor]:

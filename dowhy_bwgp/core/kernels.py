@@ -1,6 +1,7 @@
 """A fitted kernel as plain numbers: its values, and random features that reproduce it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from .observations import Units
 from .tensors import DTYPE
 
 
@@ -30,6 +32,17 @@ class StationaryTerm:
         distance = square.mul_(2 * self.smoothness).sqrt()
         polynomial = torch.add(distance, square, alpha=1 / 3 if self.smoothness == 2.5 else 0).add_(1)
         return distance.neg_().exp_().mul_(polynomial).mul_(self.variance)
+
+    def derivative(self, x: Tensor) -> Tensor:
+        """The derivative of the matrix at x in the squared scaled distance."""
+        distance = torch.cdist(*[x * self.inverse_lengths] * 2)
+        if math.isinf(self.smoothness):
+            return distance.square_().mul_(-0.5).exp_().mul_(-0.5 * self.variance)
+        distance.mul_(math.sqrt(2 * self.smoothness))
+        decay = distance.neg().exp_().mul_(-self.variance)
+        if self.smoothness == 0.5:
+            return decay.div_(2 * distance).masked_fill_(distance < 1e-7, 0)
+        return decay.mul_(1.5) if self.smoothness == 1.5 else decay.mul_(distance.add_(1)).mul_(5 / 6)
 
     def spectrum(self, seed: int) -> tuple[Tensor, Tensor]:
         """Frequencies (f, d) and amplitudes (f,), with k(a, b) ≈ Σ amplitude² cos(frequency · (a - b)).
@@ -76,14 +89,36 @@ class KernelSpec:
         """Features whose inner product is the constant and linear part."""
         return torch.cat([x.new_full((len(x), 1), math.sqrt(self.constant)), (x - self.origin) * self.linear.sqrt()], 1)
 
-    def standardised(self, x_centre: Tensor, x_scale: Tensor, y_scale: float) -> "KernelSpec":
+    def gram(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The matrix at x, and a function that carries a gradient in it back to the kernel's numbers.
+
+        Those are `linear`, then each term's variance and inverse lengths. Autograd takes three times as long.
+        """
+        trend, parts = self.trend_features(x), [term(x, x) for term in self.terms]
+
+        def pull_back(sensitivity: Tensor) -> Tensor:
+            gradients = [((sensitivity @ (x - self.origin)) * (x - self.origin)).sum(0)]
+            for term, part in zip(self.terms, parts, strict=True):
+                weights = term.derivative(x).mul_(sensitivity)
+                spread = weights.sum(0) @ x.square() - ((weights @ x) * x).sum(0)
+                by_variance = sensitivity.flatten() @ part.flatten() / term.variance
+                gradients += [by_variance[None], 4 * term.inverse_lengths * spread]
+            return torch.cat(gradients)
+
+        matrix = trend @ trend.T
+        for part in parts:
+            matrix += part
+        return matrix, pull_back
+
+    def standardised(self, units: Units) -> "KernelSpec":
         """The same prior, restated for standardised data."""
+        x_scale, y_scale = units.x_scale, units.y_scale
         terms = tuple(
             replace(term, variance=term.variance / y_scale**2, inverse_lengths=term.inverse_lengths * x_scale)
             for term in self.terms
         )
         linear = self.linear * (x_scale / y_scale) ** 2
-        return KernelSpec(self.constant / y_scale**2, linear, (self.origin - x_centre) / x_scale, terms)
+        return KernelSpec(self.constant / y_scale**2, linear, units.x(self.origin), terms)
 
     def describe(self) -> str:
         names = ["RBF" if math.isinf(term.smoothness) else f"Matérn {2 * term.smoothness:.0f}/2" for term in self.terms]

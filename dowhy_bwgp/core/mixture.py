@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .bank import BANK_SIZE, split_draws
+from .bank import split_draws
 from .component import Component
 from .layers import Layers
 from .tensors import map_rows
@@ -59,8 +59,9 @@ class Mixture:
             result[:, columns] = read(layers, *(value[:, columns] for value in values))
         return result
 
-    def predictive_table(self, read: Callable[[Layers], Tensor], x: Tensor, stride: int = 1) -> Tensor:
-        """``read(layers)`` for every row under every `stride`-th pair of warps, with δ integrated out."""
-        first = torch.arange(BANK_SIZE).view(-1, 2)[::stride].flatten()
-        tables = [read(part.predictive_layers(x, first[None, columns])) for part, columns in self.owned(first)]
-        return torch.cat(tables, 1)
+    def predictive_table(self, read: Callable[[Layers], Tensor], first: Tensor, x: Tensor) -> Tensor:
+        """``read(layers)`` for every row under every one of the warps `first` (k,), with δ integrated out."""
+        result = x.new_empty(len(x), len(first))
+        for component, columns in self.owned(first):
+            result[:, columns] = read(component.predictive_layers(x, first[None, columns]))
+        return result

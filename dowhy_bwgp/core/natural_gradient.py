@@ -1,7 +1,7 @@
 """A Gaussian posterior over all weights by natural-gradient steps, with the priors' spreads learnt alongside."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,20 +10,22 @@ from .curvature import Design, Expansion, expand
 from .tensors import antithetic_normals, inverse_root
 
 _POOL = 64
-# The hyperprior on a group's spread τ is τ^_FLOOR exp(-τ / _TYPICAL_SPREAD) in log τ. The first factor keeps τ off
-# zero, where the posterior would claim to know that an effect is absent.
-_FLOOR = 0.3
 _TYPICAL_SPREAD = 2.0
 _MAX_LOG_STEP = 1.0
 
 
 @dataclass(frozen=True)
 class Prior:
-    """Independent normal priors on the weights. Those of one group share a spread, and group -1's are fixed."""
+    """Independent normal priors on the weights. Those of one group share a spread τ, and group -1's are fixed.
+
+    The hyperprior on log τ is τ^floor exp(-τ / 2). The floor keeps τ off zero, where the posterior would claim to
+    know that an effect is absent: a group keeps about that many effective weights, whatever the data.
+    """
 
     mean: Tensor
     spread: Tensor
     groups: Tensor
+    floors: Tensor
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ class Approximation:
     freedom: Tensor
     trace: list[float]
 
-    def divergence(self) -> float:
-        return _divergence(self.mean, self.root, self.prior)
+    def log_joint_over_q(self, design: Design, standard: Tensor) -> Tensor:
+        """log p(rows, weights) - log q(weights), at the weights ``mean + root @ standard`` for each row of that."""
+        weights, spread = self.mean + standard @ self.root.T, self.prior.spread
+        log_ratio = 0.5 * (standard.square() - ((weights - self.prior.mean) / spread).square()).sum(1)
+        return design.log_likelihood(weights) + log_ratio + (self.root.diagonal() / spread).log().sum()
 
 
 def ascend(design: Design, mean: Tensor, prior: Prior, max_steps: int, generator: torch.Generator) -> Approximation:
@@ -61,7 +66,8 @@ def ascend(design: Design, mean: Tensor, prior: Prior, max_steps: int, generator
             chosen = 2 * torch.randint(_POOL // 2, (num_rows, pairs), generator=generator)
             expansion = expand(design, draws, torch.cat([chosen, chosen + 1], 1))
             curvature = torch.lerp(curvature, expansion.curvature, 0.5)
-            trace.append(expansion.value - _divergence(mean, root, prior))
+            if step > 1:
+                trace.append(expansion.value - _divergence(mean, root, prior))
             root = inverse_root(curvature + torch.diag(prior.spread**-2))
         force = expansion.gradient - (mean - prior.mean) / prior.spread**2
         direction = root @ (root.T @ force)
@@ -78,7 +84,7 @@ def ascend(design: Design, mean: Tensor, prior: Prior, max_steps: int, generator
 
 def _largest_log_change(design: Design, direction: Tensor) -> float:
     index = torch.zeros(1, 1, dtype=torch.long)
-    outputs = design.warp.outputs(design.hidden, direction[None, design.num_features :], index)
+    outputs = design.warp.outputs(design.activations, direction[None, design.num_features :], index)
     return max(1e-12, *(float(output.abs().max()) for output in outputs.values()))
 
 
@@ -91,9 +97,9 @@ def _update_spreads(mean: Tensor, root: Tensor, prior: Prior) -> tuple[Prior, Te
     determined = (1 - root[is_learnt].square().sum(1) / spread**2).clamp(min=0)
     freedom = torch.bincount(groups, determined)
     energy = torch.bincount(groups, (mean[is_learnt] / spread).square())
-    ratio = (energy[groups] + _FLOOR) / (freedom[groups] + spread / _TYPICAL_SPREAD)
+    ratio = (energy[groups] + prior.floors[is_learnt]) / (freedom[groups] + spread / _TYPICAL_SPREAD)
     updated = prior.spread.masked_scatter(is_learnt, spread * ratio.clamp(0.25, 9).sqrt())
-    return Prior(prior.mean, updated, prior.groups), freedom
+    return replace(prior, spread=updated), freedom
 
 
 def _divergence(mean: Tensor, root: Tensor, prior: Prior) -> float:

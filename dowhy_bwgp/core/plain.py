@@ -13,7 +13,7 @@ from .mixture import Mixture
 from .network_warp import NetworkWarp
 from .observations import Units
 from .posterior import Posterior
-from .structured_warp import Block, StructuredWarp
+from .structured_warp import Block, HiddenLayer, StructuredWarp
 
 # These names, and the classes' field names, are part of the stored format.
 _RECORDS = {
@@ -22,6 +22,7 @@ _RECORDS = {
         Basis,
         Block,
         Component,
+        HiddenLayer,
         KernelSpec,
         Mixture,
         NetworkWarp,

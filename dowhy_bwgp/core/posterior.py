@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .bank import BANK_SIZE, split_draws
+from .bank import BANK_SIZE, spaced_warps, split_draws
 from .component import Component
 from .conditioning import Conditioned, condition
 from .layers import Layers
@@ -18,7 +18,7 @@ from .observations import Units
 from .picking import pick_draws
 from .tensors import DTYPE, inverse_root, map_rows, row_chunks
 
-_PREDICTIVE_STRIDE = 4
+_PREDICTIVE_WARPS = 256
 _QUADRATURE_NODES = 16
 
 
@@ -88,12 +88,12 @@ class Posterior:
         def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
             ends = lower[:, None], upper[:, None]
             if draws is None:
-                table = self.mixture.predictive_table(lambda part: part.log_likelihood(*ends), x, self._stride)
+                table = self.mixture.predictive_table(lambda part: part.log_likelihood(*ends), self._warps, x)
             else:
                 table = self.mixture.table(lambda part: part.log_likelihood(*ends), draws, x)
             return table.logsumexp(1) - math.log(table.shape[1])
 
-        count = BANK_SIZE // self._stride if draws is None else len(draws)
+        count = len(self._warps) if draws is None else len(draws)
         scores = map_rows(chunk, self.mixture.numbers_per_row(count), *self._standardised(x, lower, upper))
         return torch.where(lower == upper, scores - math.log(self.y_scale), scores)
 
@@ -101,13 +101,11 @@ class Posterior:
         """The predictive probability of a target of at most y."""
 
         def chunk(x: Tensor, y: Tensor) -> Tensor:
-            noise = self.mixture.predictive_table(lambda layers: _noise(layers, y[:, None]), x, self._stride)
+            noise = self.mixture.predictive_table(lambda layers: _noise(layers, y[:, None]), self._warps, x)
             levels: Tensor = torch.special.ndtr(noise)
             return levels.mean(1)
 
-        return map_rows(
-            chunk, self.mixture.numbers_per_row(BANK_SIZE // self._stride), self.units.x(x), self.units.y(y)
-        )
+        return map_rows(chunk, self.mixture.numbers_per_row(len(self._warps)), self.units.x(x), self.units.y(y))
 
     def moments(self, x: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         """E[y | x] and Var[y | x] under each of the draws (k,), both (n, k)."""
@@ -183,8 +181,8 @@ class Posterior:
         return self.mixture.components[0]
 
     @property
-    def _stride(self) -> int:
-        return BANK_SIZE // 2 if self.is_gaussian else _PREDICTIVE_STRIDE
+    def _warps(self) -> Tensor:
+        return spaced_warps(2 if self.is_gaussian else _PREDICTIVE_WARPS)
 
     def _standardised(self, x: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.units.x(x), self.units.y(lower), self.units.y(upper)

@@ -9,18 +9,17 @@ from torch import Tensor
 from .bank import balanced_normals
 from .basis import Basis, select_basis
 from .component import NUM_WARPS, Component
-from .hyperparameters import MIN_NOISE_VARIANCE, KernelTuner, noisy_cholesky
+from .hyperparameters import MIN_NOISE_VARIANCE, KernelTuner, with_noise
 from .layers import LOG_ROOT_TWO_PI
 from .mean_field import maximise_elbo
 from .network_warp import NetworkWarp
 from .observations import Observations
 from .settings import NetworkSettings, Settings
-from .structured_warp import design_warp, restrict
 from .tensors import DTYPE, inverse_root, map_rows, row_chunks
+from .warp_design import identity_warp
 
 MAX_NETWORK_ROWS = 2000
 _EXACT_LIKELIHOOD_ROWS = 500
-_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -40,28 +39,24 @@ def known_noise(settings: Settings, data: Observations) -> float | None:
     return max(settings.noise_variance / data.units.y_scale**2, 1e-2 * MIN_NOISE_VARIANCE)
 
 
-def regress(basis: Basis, x: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
+def regress(features: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
     """The posterior means (k, size) of the weights for targets (n, k), and a root of their covariance."""
-    gram = torch.eye(basis.size, dtype=DTYPE)
-    projection = x.new_zeros(basis.size, targets.shape[1])
-    for rows in row_chunks(len(x), basis.size // 4):
-        features = basis.features(x[rows])
-        weighted = features.T * precision[rows]
-        gram += weighted @ features
+    size = features.shape[1]
+    gram, projection = torch.eye(size, dtype=DTYPE), features.new_zeros(size, targets.shape[1])
+    for rows in row_chunks(len(features), size // 4):
+        weighted = features[rows].T * precision[rows]
+        gram += weighted @ features[rows]
         projection += weighted @ targets[rows]
     root = inverse_root(gram)
     return (root @ (root.T @ projection)).T, root
 
 
-def fit_gp(
-    data: Observations, settings: Settings, generator: torch.Generator, seed: int, previous: Tensor | None
-) -> Fit:
+def fit_gp(data: Observations, settings: Settings, seed: int, previous: Tensor | None) -> Fit:
     tuner = KernelTuner(settings, data)
     tuned = tuner.search(data.x, data.lower, known_noise(settings, data), _EXACT_LIKELIHOOD_ROWS, previous)
     basis, means, root = _condition_gp(tuner, tuned.raw, tuned.noise_variance, data, data.lower[:, None])
-    identity = restrict(design_warp(data.head(100), 3, generator), ())
     level = torch.tensor([[0.5 * math.log(tuned.noise_variance)]], dtype=DTYPE)
-    component = Component.build(basis, identity, level, means, root, tuned.raw, seed)
+    component = Component.build(basis, identity_warp(), level, means, root, tuned.raw, seed)
     return Fit([component], [0.0], torch.tensor(tuned.trace, dtype=DTYPE), tuned.converged)
 
 
@@ -83,7 +78,7 @@ def fit_network(
 
     def log_likelihood(standard_weights: Tensor) -> Tensor:
         latent, log_derivative = warp.spline(data.x, prior_scale * standard_weights[None]).forward(data.lower[:, None])
-        factor = noisy_cholesky(tuner.gram(data.x), log_noise.exp() + floor)
+        factor = torch.linalg.cholesky(with_noise(tuner.gram(data.x), log_noise.exp() + floor))
         whitened: Tensor = torch.linalg.solve_triangular(factor, latent, upper=False)
         constant = tuner.log_prior() - factor.diagonal().log().sum() - len(data) * LOG_ROOT_TWO_PI
         return (log_derivative - 0.5 * whitened.square()).sum(0) + constant
@@ -120,5 +115,6 @@ def _condition_gp(
     precision = torch.full((len(data),), 1 / noise_variance, dtype=DTYPE)
     # Every row may be an anchor up to 2,048 rows. From there the cap falls, to keep the cost n m² level.
     max_anchors = max(int(math.sqrt(2048**3 / len(data))), 600)
-    basis = select_basis(tuner.spec(raw), data.x, precision, _TOLERANCE, max_anchors)
-    return basis, *regress(basis, data.x, targets, precision)
+    tolerance = 1e-9 if len(data) <= 100 or tuner.fixed else 1e-3
+    basis = select_basis(tuner.spec(raw), data.x, precision, tolerance, max_anchors)
+    return basis, *regress(basis.features(data.x), targets, precision)

@@ -1,7 +1,8 @@
 """The posterior under one structure of the default warp."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,13 +17,14 @@ from .natural_gradient import Approximation, Prior, ascend
 from .observations import Observations
 from .regression import regress
 from .settings import Settings
-from .structured_warp import SHAPE, StructuredWarp
+from .structured_warp import LEVEL, LINK, SHAPE, StructuredWarp
 from .tensors import DTYPE, antithetic_normals
 
 BLOCK_ROWS = 300
 _TOLERANCE = 0.3
 _MAX_ANCHORS = 400
 _INITIAL_SPREAD = 0.3
+_LINK_SPREAD = 3.0
 
 
 @dataclass(frozen=True)
@@ -61,138 +63,112 @@ class Fitter:
     generator: torch.Generator
 
     def fit(self, warp: StructuredWarp, start: Start, rounds: tuple[int, ...]) -> StructureFit:
-        """Rounds of natural-gradient steps, with the kernel tuned between them."""
-        hidden = warp.hidden(self.data.x)
-        trace: list[float] = []
-        for number, steps in enumerate(rounds):
-            basis = select_basis(
-                self.tuner.spec(start.raw_kernel), self.data.x, start.precision, _TOLERANCE, _MAX_ANCHORS
-            )
-            design = Design(self.data, basis.features(self.data.x), hidden, warp)
-            mean, prior = self._initial(design, basis, start)
-            approximation = ascend(design, mean, prior, steps, self.generator)
-            trace += approximation.trace
-            start = self._continuation(design, approximation, start.raw_kernel, retune=number < len(rounds) - 1)
-            if number < len(rounds) - 1:
-                del design
-        return StructureFit(
-            basis, warp, approximation, start, self._log_evidence(design, basis, approximation, start), trace
-        )
+        """Rounds of at most so many natural-gradient steps, with the kernel tuned between them."""
+        fit = self._round(warp, start, rounds[0])
+        for steps in rounds[1:]:
+            later = self._round(warp, self._retuned(fit), steps)
+            fit = replace(later, trace=fit.trace + later.trace)
+        return fit
 
-    def carry_over(self, fit: StructureFit, typical_precision: float) -> Start:
+    def carry_over(self, fit: StructureFit) -> Start:
         """A start on these rows, from a fit to fewer."""
-        num_features = fit.basis.size
-        design = Design(self.data, fit.basis.features(self.data.x), fit.warp.hidden(self.data.x), fit.warp)
-        mean = fit.approximation.mean
-        log_scale = design.layers(mean[None]).log_scale.expand(len(self.data), 1)[:, 0]
-        precision = (-2 * log_scale).exp()
-        precision = precision * typical_precision / precision.median()
-        latent = design.features @ mean[:num_features]
-        return Start(fit.start.raw_kernel, latent, precision, fit.start.weights, fit.start.spreads)
+        layers = Design.build(self.data, fit.basis, fit.warp).layers(fit.approximation.mean[None])
+        precision = (-2 * layers.log_scale).exp().expand_as(layers.location)[:, 0]
+        precision = precision * fit.start.precision.median() / precision.median()
+        return replace(fit.start, latent=layers.location[:, 0], precision=precision)
 
     def finish(self, fit: StructureFit, settings: Settings, seed: int) -> tuple[Component, MeanField]:
         """Maximise the ELBO in Pyro, with a posterior that is mean-field along the axes that the curvature gave.
 
         The curvature is right only on average over data sets. This corrects the centre and each axis's spread.
         """
-        design = Design(self.data, fit.basis.features(self.data.x), fit.warp.hidden(self.data.x), fit.warp)
-        centre, root, prior = fit.approximation.mean, fit.approximation.root, fit.approximation.prior
-        log_volume = (root.diagonal() / prior.spread).log().sum()
-
-        def log_likelihood(standard: Tensor) -> Tensor:
-            weights = centre + standard @ root.T
-            # Pyro's prior is standard normal on these axes, so the real prior enters as a ratio to it.
-            log_ratio = 0.5 * (standard.square() - ((weights - prior.mean) / prior.spread).square()).sum(1)
-            return design.log_likelihood(weights) + log_ratio + log_volume
-
+        design, approximation = Design.build(self.data, fit.basis, fit.warp), fit.approximation
         refined = maximise_elbo(
-            log_likelihood,
+            # Pyro's prior is standard normal on these axes, so the real prior enters as a ratio to it.
+            partial(approximation.log_joint_over_q, design),
             design.size,
             initial_scale=1.0,
-            steps=settings.steps or 24,
+            steps=settings.steps or 20,
             draws=settings.draws_per_step or 2 * min(max(2000 // len(self.data), 1), 8),
             learning_rate=settings.learning_rate or 0.02,
             generator=self.generator,
         )
-        centre, root = centre + root @ refined.mean, root * refined.scale
+        centre, root = approximation.mean + approximation.root @ refined.mean, approximation.root * refined.scale
         # The root is upper triangular, so its last columns draw φ with the mean of f given φ, and its first draw δ.
         split = design.num_features
         normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, fit.warp.size, seed + 1), (0, 0, 0, 1))
-        means, warps = (centre + normals @ root[:, split:].T).split([split, fit.warp.size], 1)
-        parts = (part.contiguous() for part in (warps, means, root[:split, :split]))
-        return Component.build(fit.basis, fit.warp, *parts, fit.start.raw_kernel, seed), refined
+        draws = centre + normals @ root[:, split:].T
+        warps, means, root = (part.contiguous() for part in (draws[:, split:], draws[:, :split], root[:split, :split]))
+        return Component.build(fit.basis, fit.warp, warps, means, root, fit.start.raw_kernel, seed), refined
 
-    def _initial(self, design: Design, basis: Basis, start: Start) -> tuple[Tensor, Prior]:
-        # Regression on noise-free values of f, at a high precision, moves f to the new basis.
-        means = [regress(basis, self.data.x, start.latent[:, None], 100 * start.precision)[0][0]]
-        spreads, groups, next_group = [torch.ones(basis.size, dtype=DTYPE)], [torch.full((basis.size,), -1)], 0
-        for block in design.warp.blocks:
-            zeros = torch.zeros(len(block.groups), dtype=DTYPE)
-            means.append(start.weights.get(block.name, zeros))
-            if block.name == "level":
-                spreads.append(zeros + self.level[1])
-                groups.append(block.groups - 1)
-            else:
-                spreads.append(start.spreads.get(block.name, zeros + _INITIAL_SPREAD))
-                groups.append(block.groups + next_group)
-                next_group += int(block.groups.max()) + 1
-        mean, spread = torch.cat(means), torch.cat(spreads)
-        prior_mean = torch.zeros_like(mean)
-        prior_mean[basis.size] = self.level[0]
-        if SHAPE in design.warp.parts:
-            _cover_outliers(design, mean, spread)
-        return mean, Prior(prior_mean, spread, torch.cat(groups))
-
-    def _continuation(self, design: Design, approximation: Approximation, raw_kernel: Tensor, retune: bool) -> Start:
-        """Replace each row by a Gaussian observation of f with the same pull, and tune the kernel on those."""
-        split, expansion = design.num_features, approximation.expansion
-        latent = design.features @ approximation.mean[:split]
-        log_scale = design.layers(approximation.mean[None]).log_scale.expand(len(latent), 1)[:, 0]
-        precision = expansion.row_curvatures
-        # An exact row's own curvature is noisy, so it gets the average for its noise scale.
-        exact = self.data.exact
-        if exact.any():
-            information = (precision * (2 * log_scale).exp())[exact].mean()
-            precision = torch.where(exact, information * (-2 * log_scale).exp(), precision)
-        precision = precision.clamp(1e-2 * (-2 * log_scale).exp(), torch.tensor(1 / MIN_NOISE_VARIANCE)).clamp(
-            min=1e-12
+    def _round(self, warp: StructuredWarp, start: Start, steps: int) -> StructureFit:
+        kernel = self.tuner.spec(start.raw_kernel)
+        basis = select_basis(kernel, self.data.x, start.precision, _TOLERANCE, _MAX_ANCHORS)
+        design = Design.build(self.data, basis, warp)
+        approximation = ascend(design, *self._initial(design, start), steps, self.generator)
+        start = self._continuation(design, approximation, start.raw_kernel)
+        # The evidence is the ELBO, less the cost of the anchors' remainder and of each spread that was fitted.
+        normals = antithetic_normals(2 * min(max(8000 // len(self.data), 2), 32), design.size, self.generator)
+        evidence = (
+            float(approximation.log_joint_over_q(design, normals).mean())
+            + self.tuner.log_prior().item()
+            - 0.5 * float(basis.remainder_variance(design.features) @ start.precision)
+            - 0.5 * float(approximation.freedom.clamp(max=1).sum())
         )
-        if retune and self.tuner.parameters:
-            targets = latent + expansion.row_gradients / precision
-            start = Tuned(raw_kernel, 1.0)
-            raw_kernel = self.tuner.tune(start, self.data.x, targets, 1 / precision, BLOCK_ROWS, False, 6).raw
+        evidence = evidence if math.isfinite(evidence) else -math.inf
+        return StructureFit(basis, warp, approximation, start, evidence, approximation.trace)
+
+    def _retuned(self, fit: StructureFit) -> Start:
+        """Replace each row by a Gaussian observation of f with the same pull, and tune the kernel on those."""
+        start = fit.start
+        if not self.tuner.parameters:
+            return start
+        targets = start.latent + fit.approximation.expansion.row_gradients / start.precision
+        tuned = self.tuner.tune(
+            Tuned(start.raw_kernel, 1.0), self.data.x, targets, 1 / start.precision, BLOCK_ROWS, False, max_steps=6
+        )
+        return replace(start, raw_kernel=tuned.raw)
+
+    def _initial(self, design: Design, start: Start) -> tuple[Tensor, Prior]:
+        # Regression on noise-free values of f, at a high precision, moves f to the new basis.
+        latent_weights = regress(design.features, start.latent[:, None], 100 * start.precision)[0][0]
+        mean = torch.cat([latent_weights, torch.zeros(design.warp.size, dtype=DTYPE)])
+        prior = Prior(torch.zeros_like(mean), torch.ones_like(mean), torch.full(mean.shape, -1), torch.ones_like(mean))
+        for block in design.warp.blocks:
+            span = design.span(block.name)
+            mean[span] = start.weights.get(block.name, 0.0)
+            if block.name == LEVEL:
+                prior.mean[span], prior.spread[span] = self.level
+            elif block.name == LINK:
+                prior.spread[span] = _LINK_SPREAD
+            else:
+                prior.spread[span] = start.spreads.get(block.name, _INITIAL_SPREAD)
+                prior.groups[span] = block.groups + prior.groups.max() + 1
+        if SHAPE in design.warp.parts:
+            # The shape has a group for every bin, and most of them must be free to vanish.
+            prior.floors[design.span(SHAPE)] = 0.1
+            _cover_outliers(design, mean, prior.spread)
+        return mean, prior
+
+    def _continuation(self, design: Design, approximation: Approximation, raw_kernel: Tensor) -> Start:
+        layers = design.layers(approximation.mean[None])
+        nominal = (-2 * layers.log_scale).exp().expand_as(layers.location)[:, 0]
+        information, exact = approximation.expansion.row_curvatures / nominal, self.data.exact
+        # An exact row's own curvature is noisy, so it gets their average.
+        information = torch.where(exact, information[exact].mean(), information).clamp(min=1e-2)
+        precision = (information * nominal).clamp(1e-12, 1 / MIN_NOISE_VARIANCE)
         weights, spreads = (
-            {name: values[split:][span] for name, span in design.warp.slices.items()}
+            {block.name: values[design.span(block.name)] for block in design.warp.blocks}
             for values in (approximation.mean, approximation.prior.spread)
         )
-        return Start(raw_kernel, latent, precision, weights, spreads)
-
-    def _log_evidence(self, design: Design, basis: Basis, approximation: Approximation, start: Start) -> float:
-        """The ELBO, less the cost of the anchors' remainder and of each spread that was fitted."""
-        count = 2 * min(max(16_000 // len(self.data), 2), 64)
-        normals = antithetic_normals(count, design.size, self.generator)
-        weights = approximation.mean + normals @ approximation.root.T
-        prior = approximation.prior
-        # Log weights of an exact posterior would be constant, so this has far less noise than E[log likelihood].
-        log_weights = (
-            design.log_likelihood(weights)
-            + 0.5 * (normals.square() - ((weights - prior.mean) / prior.spread).square()).sum(1)
-            + (approximation.root.diagonal() / prior.spread).log().sum()
-        )
-        remainder = 0.5 * float(basis.remainder_variance(design.features) @ start.precision)
-        self.tuner.spec(start.raw_kernel)
-        fitted_spreads = 0.5 * float(approximation.freedom.clamp(max=1).sum())
-        evidence = float(log_weights.mean()) - remainder + self.tuner.log_prior().item() - fitted_spreads
-        return evidence if math.isfinite(evidence) else -math.inf
+        return Start(raw_kernel, layers.location[:, 0], precision, weights, spreads)
 
 
 def _cover_outliers(design: Design, mean: Tensor, spread: Tensor) -> None:
-    """Widen the outermost bins, in place, until they hold every row. A wild row would wreck the first steps."""
-    bins = len(design.warp.noise_knots) - 1
-    last = design.num_features + design.warp.slices[SHAPE].stop - 1
-    points = design.data.points[:, None]
-    for position, side in ((last, 1), (last - bins + 1, -1)):
-        excess = float((side * design.layers(mean[None]).noise(points)[0]).max() - design.warp.noise_knots[-1])
+    """Widen the outermost bins, in place, so that they hold every row. A wild row would wreck the first steps."""
+    knots, last = design.warp.noise_knots, design.span(SHAPE).stop - 1
+    noise = design.layers(mean[None]).noise(design.data.points[:, None])[0]
+    for position, excess in ((last, noise.max() - knots[-1]), (last - len(knots) + 2, knots[0] - noise.min())):
         if excess > 2:
-            mean[position] += math.log1p(excess)
-            spread[position] = max(float(spread[position]), float(mean[position].abs()))
+            mean[position] += excess.log1p()
+            spread[position] = spread[position].maximum(mean[position].abs())

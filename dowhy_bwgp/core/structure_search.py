@@ -13,7 +13,8 @@ from .observations import Observations, tamed
 from .regression import Fit, known_noise, regress
 from .settings import Settings
 from .structure_fit import BLOCK_ROWS, Fitter, Start, StructureFit
-from .structured_warp import OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp, design_warp, restrict
+from .structured_warp import LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
+from .warp_design import design_warp
 
 Parts = tuple[str, ...]
 
@@ -44,7 +45,7 @@ def fit_structures(
     else:
         known = [part.warp.parts for part in previous.components if isinstance(part.warp, StructuredWarp)]
         structures = dict.fromkeys(_ordered({*required, *(set(parts) & set(optional))}) for parts in known)
-        fits = [fitter.fit(restrict(full, parts), start, _LATER_ROUNDS) for parts in structures]
+        fits = [fitter.fit(full.restricted(parts), start, _LATER_ROUNDS) for parts in structures]
     for size in sizes[1:]:
         fitter = replace(fitter, data=data.head(size))
         fits = _grow(fitter, full, _leaders(fits)[:2], _ordered({*required, *optional}))
@@ -56,11 +57,11 @@ def fit_structures(
 
 def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:
     """Try each part alone, then add to the best structure those that may still help."""
-    base = fitter.fit(restrict(full, required), start, (8,) if fitter.data.exact.all() else _ROUNDS)
+    base = fitter.fit(full.restricted(required), start, (8,) if fitter.data.exact.all() else _ROUNDS)
     if not fitter.data.exact.all():
         start = base.start
     singles = {
-        part: fitter.fit(restrict(full, _ordered({*required, part})), start, _LATER_ROUNDS)
+        part: fitter.fit(full.restricted(_ordered({*required, part})), start, _LATER_ROUNDS)
         for part in optional
         if part != VARYING_SHAPE
     }
@@ -69,20 +70,20 @@ def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts,
     if best is base:
         return fits
     tried = {fit.warp.parts for fit in fits}
-    for extra in ({SCALE, SHAPE}, {OUTER, SCALE, SHAPE, VARYING_SHAPE}):
-        parts = _ordered({*best.warp.parts, *(extra & set(optional))})
+    for wanted in ({SCALE, SHAPE}, set(_ALL_PARTS)):
+        parts = _ordered({*required, *(wanted & set(optional))})
         if parts not in tried:
             tried.add(parts)
-            fits.append(fitter.fit(restrict(full, parts), best.start, _ROUNDS))
-            best = max(fits, key=_log_posterior)
+            nested = max((fit for fit in fits if set(fit.warp.parts) <= set(parts)), key=_log_posterior)
+            fits.append(fitter.fit(full.restricted(parts), nested.start, _ROUNDS))
     return fits
 
 
 def _grow(fitter: Fitter, full: StructuredWarp, leaders: list[StructureFit], all_parts: Parts) -> list[StructureFit]:
     """Carry the leaders to more rows, beside the whole warp: more rows can show what fewer could not."""
-    starts = {fit.warp.parts: fitter.carry_over(fit, float(fit.start.precision.median())) for fit in leaders}
+    starts = {fit.warp.parts: fitter.carry_over(fit) for fit in leaders}
     starts.setdefault(all_parts, starts[leaders[0].warp.parts])
-    return [fitter.fit(restrict(full, parts), start, _LATER_ROUNDS) for parts, start in starts.items()]
+    return [fitter.fit(full.restricted(parts), start, _LATER_ROUNDS) for parts, start in starts.items()]
 
 
 def _available_parts(data: Observations, settings: Settings) -> tuple[Parts, Parts]:
@@ -111,8 +112,9 @@ def _gaussian_start(
         level = (level[0], 1e-3)
     precision = torch.full_like(targets, 1 / noise_variance)
     basis = select_basis(tuner.spec(tuned.raw), data.x, precision, 0.3, len(data))
-    latent = basis.features(data.x) @ regress(basis, data.x, targets[:, None], precision)[0][0]
-    return Start(tuned.raw, latent, precision, {"level": targets.new_tensor([level[0]])}, {}), level
+    features = basis.features(data.x)
+    latent = features @ regress(features, targets[:, None], precision)[0][0]
+    return Start(tuned.raw, latent, precision, {LEVEL: targets.new_tensor([level[0]])}, {}), level
 
 
 def _ordered(parts: set[str]) -> Parts:

@@ -1,0 +1,146 @@
+"""Laying the default warp out for a set of rows: its knots, its hidden units and the shape of its priors."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .observations import Observations
+from .structured_warp import (
+    DETAIL,
+    LEVEL,
+    LINK,
+    MODES,
+    OUTER,
+    REACH,
+    SCALE,
+    SHAPE,
+    VARYING_SHAPE,
+    Block,
+    HiddenLayer,
+    StructuredWarp,
+)
+from .tensors import DTYPE
+
+_SAMPLE_ROWS = 5000
+
+
+class _Unit(NamedTuple):
+    frequency: Tensor
+    phase: float
+    gain: float
+    group: int
+    drives: tuple[str, ...]
+
+
+def identity_warp() -> StructuredWarp:
+    """No warp: its one weight is the log of the noise's standard deviation."""
+    nothing = torch.zeros(0, dtype=DTYPE)
+    level = _constant_block(LEVEL, None, [torch.ones(1, 1, dtype=DTYPE)])
+    return StructuredWarp((), (level,), HiddenLayer(*[nothing] * 4), nothing, nothing, nothing, 0.0)
+
+
+def design_warp(data: Observations, bins: int, generator: torch.Generator) -> StructuredWarp:
+    """The warp with every part."""
+    x = data.x[:_SAMPLE_ROWS]
+    units = _hidden_units(x, generator)
+    phases, gains = torch.tensor([(unit.phase, unit.gain) for unit in units], dtype=DTYPE).T.contiguous()
+    hidden = HiddenLayer(torch.stack([unit.frequency for unit in units]), phases, gains, torch.zeros_like(gains))
+    spacing = torch.linspace(-1, 1, max(bins, 3) + 1, dtype=DTYPE)
+    noise_knots = 3.5 * (0.55 * spacing + 0.45 * spacing**3)
+    middles = (noise_knots[1:] + noise_knots[:-1]) / 2
+    modes = torch.stack([middles / 2, middles.square() / 4, 2 * torch.exp(-8 * middles.square())])
+    # Each bin also has a weight and a group of its own, for a gap or a wild value. These come last.
+    shape_loadings = [modes[:2].T, _smooth_loadings(middles, 1.0), *torch.eye(len(middles), dtype=DTYPE)[:, :, None]]
+    target_knots, outer_loadings = _target_spline(data)
+    blocks = (
+        *identity_warp().blocks,
+        _constant_block(OUTER, OUTER, outer_loadings),
+        _constant_block(LINK, SCALE, [torch.ones(1, 1, dtype=DTYPE)]),
+        _varying_block(SCALE, SCALE, units, SCALE, grouped=True),
+        _varying_block(DETAIL, SCALE, units, DETAIL),
+        _constant_block(SHAPE, SHAPE, shape_loadings),
+        *(_varying_block(mode, VARYING_SHAPE, units, VARYING_SHAPE) for mode in MODES),
+    )
+    return StructuredWarp(
+        (OUTER, SCALE, SHAPE, VARYING_SHAPE),
+        tuple(block for block in blocks if len(block.groups)),
+        replace(hidden, offsets=hidden(x).mean(0)),
+        target_knots,
+        noise_knots,
+        modes,
+        blur=min(math.sqrt(8 / len(data)), 0.5),
+    )
+
+
+def _hidden_units(x: Tensor, generator: torch.Generator) -> list[_Unit]:
+    """Per parent, a slope, a smooth cosine series and a rough one. Then random units for interactions."""
+    num_parents = x.shape[1]
+    num_smooth, num_rough = min(max(36 // num_parents, 3), 16), 24 // num_parents
+    units = []
+    for parent, axis in enumerate(torch.eye(num_parents, dtype=DTYPE)):
+        # A sine of very low frequency is a straight line.
+        units.append(_Unit(0.01 * axis, -math.pi / 2, 100.0, 2 * parent, (SCALE, VARYING_SHAPE)))
+        room = len(x[:, parent].unique()) - 2
+        for order in range(2, 2 + min(num_smooth, room)):
+            frequency = order * math.pi / (2 * REACH)
+            # The spectrum of a Matérn 3/2 kernel of length 2.
+            gain = 2 / (1 + (2 * frequency) ** 2 / 3)
+            drives = (SCALE, VARYING_SHAPE) if order <= num_smooth // 2 else (SCALE,)
+            units.append(_Unit(frequency * axis, frequency * REACH, gain, 2 * parent + 1, drives))
+        for order in range(4, 4 + num_rough if room > num_smooth and num_rough > 6 else 0):
+            frequency = order * math.pi / (2 * REACH)
+            units.append(_Unit(frequency * axis, frequency * REACH, 0.1 / math.sqrt(frequency), 0, (DETAIL,)))
+    for _ in range(12 if num_parents > 1 else 0):
+        direction = torch.randn(num_parents, dtype=DTYPE, generator=generator) / math.sqrt(num_parents)
+        units += [_Unit(direction, phase, 0.4, 2 * num_parents, (SCALE,)) for phase in (0.0, math.pi / 2)]
+    return units
+
+
+def _target_spline(data: Observations) -> tuple[Tensor, list[Tensor]]:
+    """Knots at the target's quantiles, and loadings for the bins' log slopes.
+
+    In the normal score of the quantile, the log slope of a logarithm is about a line, and a logit's a parabola.
+    """
+    is_discrete = not data.exact.any()
+    ends = torch.cat([data.lower, data.upper])
+    ends = ends[ends.isfinite()].sort().values
+    extreme = float(torch.special.ndtri(torch.tensor(1 - 1 / (len(data) + 1))))
+    levels = torch.special.ndtr(torch.linspace(-1, 1, 13, dtype=DTYPE) * min(extreme, 3.2))
+    knots = ends[(levels * (len(ends) - 1)).round().long()].unique()
+    if is_discrete and len(data.cut_points) <= 20:
+        knots = data.cut_points
+    if len(knots) < 2:
+        knots = torch.cat([knots, knots + 1])
+    points = data.points.sort().values
+    ranks = (torch.searchsorted(points, knots) + torch.searchsorted(points, knots, right=True)).double() / 2
+    scores = torch.special.ndtri((ranks + 0.5) / (len(points) + 1))
+    middles = (scores[1:] + scores[:-1]) / 2
+    loadings = [middles[:, None] / 2, middles[:, None].square() / 4, _smooth_loadings(middles, 1.5)]
+    if is_discrete:
+        # Cut points need not be smooth. Those that make the target's margin normal are a likely choice.
+        to_normal = (scores.diff().clamp(min=1e-3) / knots.diff()).log()
+        loadings += [torch.eye(len(middles), dtype=DTYPE), to_normal[:, None]]
+    # The mean log slope over the data stays zero: the latent function already has a free scale.
+    mass = ranks.diff() + 1
+    return knots, [part - mass @ part / mass.sum() for part in loadings]
+
+
+def _smooth_loadings(positions: Tensor, length: float) -> Tensor:
+    distance = math.sqrt(3) * (positions[:, None] - positions).abs() / length
+    covariance = (1 + distance) * torch.exp(-distance) + 1e-6 * torch.eye(len(positions), dtype=DTYPE)
+    factor: Tensor = torch.linalg.cholesky(covariance)
+    return factor
+
+
+def _constant_block(name: str, part: str | None, loadings: list[Tensor]) -> Block:
+    groups = torch.cat([torch.full((columns.shape[1],), group) for group, columns in enumerate(loadings)])
+    return Block(name, part, groups, loadings=torch.cat(loadings, 1))
+
+
+def _varying_block(name: str, part: str, units: list[_Unit], role: str, grouped: bool = False) -> Block:
+    chosen = [number for number, unit in enumerate(units) if role in unit.drives]
+    groups = torch.tensor([units[number].group if grouped else 0 for number in chosen], dtype=torch.long)
+    return Block(name, part, groups.unique(return_inverse=True)[1], units=torch.tensor(chosen, dtype=torch.long))
