@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels, shared_legend
 from dowhy_bwgp.plots.text import literal
-from dowhy_bwgp.queries.intervals import interval_ends
+from dowhy_bwgp.queries.arguments import interval_ends
 from dowhy_bwgp.queries.node_draws import NodeDraws
 
 _MOST_ROWS_NAMED = 25

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels
 from dowhy_bwgp.plots.text import literal
-from dowhy_bwgp.queries.intervals import interval_ends
+from dowhy_bwgp.queries.arguments import interval_ends
 from dowhy_bwgp.queries.mechanism_slice import MechanismSlice, slice_mechanism
 
 _BOX_OFFSETS = np.array([-0.35, 0.35, np.nan])  # A label's box, then a gap.

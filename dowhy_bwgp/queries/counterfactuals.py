@@ -1,6 +1,6 @@
 """The posterior distribution of counterfactuals for observed rows."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from typing import Any
 
 import networkx as nx
@@ -10,13 +10,13 @@ from dowhy.gcm import ProbabilisticCausalModel
 from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism
+from dowhy_bwgp.queries.arguments import align_rows, check_nodes
 from dowhy_bwgp.queries.distribution import CounterfactualDistribution, check_memory
 from dowhy_bwgp.queries.drawn_models import report_missing_posteriors
-from dowhy_bwgp.queries.fitting import align_rows
 from dowhy_bwgp.queries.node_draws import NodeDraws
 from dowhy_bwgp.queries.parallel import progress
 from dowhy_bwgp.queries.seeding import next_seed
-from dowhy_bwgp.queries.worlds import CounterfactualWorlds, Intervention, NodeState, check_nodes
+from dowhy_bwgp.queries.worlds import CounterfactualWorlds, Intervention, NodeState
 
 _VALUES_PER_PIECE = 2_000_000
 _VALUES_PER_FACT = 250  # Conditioning keeps a vector of weights for each fact, beside its draws.
@@ -91,11 +91,18 @@ def _read_interventions(
             f"node, but it is a {type(interventions).__name__}."
         )
     check_nodes(interventions.keys(), causal_model.graph)
+    if isinstance(interventions, pd.DataFrame) and not interventions.columns.is_unique:
+        raise ValueError(f"interventions needs one column per node, but it has {list(interventions.columns)}.")
     actions: dict[Hashable, Intervention] = {}
     for node, action in interventions.items():
         if callable(action):
             actions[node] = action
             continue
+        if isinstance(action, Mapping | Set):
+            raise TypeError(
+                f"The intervention on node {node!r} must be a function, a constant, or a list or Series with a value "
+                f"per row, but it is a {type(action).__name__}."
+            )
         if isinstance(action, pd.Series):
             action = align_rows(action, index, f"The intervention on node {node!r}")
         values = np.asarray(action, dtype=None if np.asarray(action).dtype.kind in "iuf" else object)

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from scipy.special import ndtri
 from scipy.stats import binomtest, kstest
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism, column_of, read_frame
-from dowhy_bwgp.queries.fitting import node_arrays, node_index, read_intervened, training_rows
+from dowhy_bwgp.queries.arguments import check_count, interval_ends, node_index, read_nodes
+from dowhy_bwgp.queries.fitting import node_arrays, read_intervened, training_rows
 from dowhy_bwgp.queries.held_out import HeldOutScores, independence_p_value, score_held_out
-from dowhy_bwgp.queries.intervals import interval_ends
 from dowhy_bwgp.queries.parallel import run_seeded
 from dowhy_bwgp.queries.seeding import next_seed, seeded
-from dowhy_bwgp.queries.worlds import check_nodes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -94,10 +92,8 @@ def diagnose(
     graph = causal_model.graph
     validate_causal_dag(graph)
     interval_ends(level)
-    if not isinstance(num_folds, Integral) or num_folds < 2:
-        raise ValueError(f"num_folds must be a whole number of at least 2, but it is {num_folds!r}.")
-    nodes = [node for node in graph if graph.in_degree(node)] if nodes is None else list(dict.fromkeys(nodes))
-    check_nodes(nodes, graph)
+    check_count("num_folds", num_folds, 2)
+    nodes = [node for node in graph if graph.in_degree(node)] if nodes is None else read_nodes(nodes, graph)
     if not nodes or not all(graph.in_degree(node) for node in nodes):
         raise ValueError(f"diagnose checks nodes that have parents, and needs at least one, but it got {nodes}.")
     frame = read_frame(causal_model, data, argument="data", allow_missing=True)

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dowhy_bwgp.queries.fitting import align_rows, node_index
-from dowhy_bwgp.queries.intervals import interval_ends
+from dowhy_bwgp.queries.arguments import align_rows, check_nodes, interval_ends, node_index, read_nodes
 from dowhy_bwgp.queries.node_draws import NodeDraws
-from dowhy_bwgp.queries.worlds import check_nodes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,9 +124,8 @@ class CounterfactualDistribution:
 
         if nodes is None:
             nodes = self._downstream or self.affected_nodes or list(self._nodes)
-        nodes = nodes if isinstance(nodes, list) or nodes not in list(self._nodes) else [nodes]
-        check_nodes([nodes] if isinstance(nodes, str) else nodes, self._nodes)
-        return plot_counterfactuals({node: self._nodes[node] for node in nodes}, self._observed.index, level)
+        chosen = {node: self._nodes[node] for node in read_nodes(nodes, self._nodes)}
+        return plot_counterfactuals(chosen, self._observed.index, level)
 
     def __repr__(self) -> str:
         text = f"Counterfactuals of {len(self._observed)} row(s), {self.num_samples} draws each"

@@ -14,8 +14,8 @@ from dowhy.graph import get_ordered_predecessors, validate_acyclic
 from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism, read_frame
+from dowhy_bwgp.queries.arguments import align_rows, check_nodes, node_index, read_nodes
 from dowhy_bwgp.queries.parallel import run_seeded
-from dowhy_bwgp.queries.worlds import check_nodes
 
 
 def fit(
@@ -54,8 +54,7 @@ def refit(
     nodes: Iterable[Hashable] | None = None,
 ) -> pd.DataFrame:
     """Like `fit`, but only for ``nodes`` (by default all), and each posterior starts from its previous fit."""
-    nodes = list(causal_model.graph if nodes is None else nodes)
-    check_nodes(nodes, causal_model.graph)
+    nodes = list(causal_model.graph) if nodes is None else read_nodes(nodes, causal_model.graph)
     return _fit_nodes(causal_model, data, intervened, nodes, n_jobs, warm=True)
 
 
@@ -79,19 +78,6 @@ def read_intervened(
                 )
             masks[node] = column.to_numpy(dtype=bool)
     return masks
-
-
-def align_rows(values: pd.DataFrame | pd.Series, index: pd.Index, name: str) -> pd.DataFrame | pd.Series:
-    """Return the rows of ``values`` in the order of ``index``, refusing labels that are absent or ambiguous."""
-    if values.index.equals(index):
-        return values
-    if not values.index.is_unique:
-        raise ValueError(f"{name} repeats row labels, so it needs exactly the data's index, in the same order.")
-    positions = values.index.get_indexer(index)
-    if (positions < 0).any():
-        absent = index[positions < 0].tolist()
-        raise ValueError(f"{name} needs the data's row labels, but it lacks {len(absent)} of them: {absent[:5]}.")
-    return values.iloc[positions]
 
 
 def _fit_nodes(
@@ -150,11 +136,6 @@ def node_arrays(
     # A boolean column that had missing cells arrives as objects.
     columns = frame[[*get_ordered_predecessors(causal_model.graph, node), node]].infer_objects()
     return columns.iloc[:, :-1].to_numpy(), columns.iloc[:, -1].to_numpy()
-
-
-def node_index(nodes: Iterable[Hashable]) -> pd.Index:
-    """An index of nodes, in which a tuple stays one name."""
-    return pd.Index(list(nodes), name="node", tupleize_cols=False)
 
 
 def _fit_copy(node: Hashable, mechanism: Any, parents: NDArray[Any], targets: NDArray[Any], warm: bool) -> Any:

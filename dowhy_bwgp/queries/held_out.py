@@ -61,7 +61,7 @@ def _sampled_pit(
     mechanism: ConditionalStochasticModel, parents: NDArray[Any], targets: NDArray[Any]
 ) -> NDArray[np.float64]:
     """Each target's randomised rank among the mechanism's samples. Any fixed order of labels makes it uniform."""
-    ranks = []
+    ranks: list[NDArray[np.float64]] = []
     for start in range(0, len(targets), _ROWS_PER_CALL):
         observed = targets[start : start + _ROWS_PER_CALL, None]
         samples = mechanism.draw_samples(np.repeat(parents[start : start + _ROWS_PER_CALL], _SAMPLES_PER_ROW, axis=0))

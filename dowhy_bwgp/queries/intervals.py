@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_models import validate_causal_dag
 from numpy.typing import NDArray
 
+from dowhy_bwgp.queries.arguments import check_count, interval_ends
 from dowhy_bwgp.queries.drawn_models import draw_causal_model, has_posterior, report_missing_posteriors
 from dowhy_bwgp.queries.parallel import run_seeded
 from dowhy_bwgp.queries.result_layout import cell_labels, flatten, unflatten
@@ -78,8 +78,7 @@ def credible_intervals(
     interval_ends(level)
     if not callable(query):
         raise TypeError(f"query must be a function of a model, but it is a {type(query).__name__}.")
-    if not isinstance(num_draws, Integral) or num_draws < 2:
-        raise ValueError(f"num_draws must be a whole number of at least 2, but it is {num_draws!r}.")
+    check_count("num_draws", num_draws, 2)
     graph = causal_model.graph
     validate_causal_dag(graph)
     if not any(has_posterior(causal_model, node) for node in graph):
@@ -110,13 +109,6 @@ def credible_intervals(
     # The clip keeps a share or a variance from being shifted to a value that the query cannot return.
     draws = np.clip(draws + shifts.mean(axis=0), answers.min(axis=0), answers.max(axis=0))
     return CredibleIntervals(draws, shifts.std(axis=0, ddof=1) / np.sqrt(num_reruns), template, level)
-
-
-def interval_ends(level: float) -> tuple[float, float]:
-    """The two quantiles that bound a central interval of probability ``level``."""
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise ValueError(f"level must be a probability between 0 and 1, such as 0.95, but it is {level!r}.")
-    return (1 - level) / 2, (1 + level) / 2
 
 
 def _run_on_drawn_model(

@@ -10,9 +10,10 @@ from dowhy.gcm import ProbabilisticCausalModel
 from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms import Column
+from dowhy_bwgp.queries.arguments import check_nodes
 from dowhy_bwgp.queries.node_draws import NodeDraws
 from dowhy_bwgp.queries.seeding import next_seed
-from dowhy_bwgp.queries.worlds import CounterfactualWorlds, check_nodes
+from dowhy_bwgp.queries.worlds import CounterfactualWorlds
 
 _GRID_SIZE = 80
 _NUM_DRAWS = 1000

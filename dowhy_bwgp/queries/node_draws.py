@@ -28,7 +28,7 @@ class NodeDraws:
         self.values = facts[:, None].copy()
         self.outside = np.zeros(len(facts), dtype=bool)
         self.is_discrete = column.is_discrete or facts.dtype.kind == "O"
-        self._levels = list(column.levels or ())
+        self._levels: list[Any] = list(column.levels or ())
         is_boolean = pd.api.types.infer_dtype(self._levels or facts, skipna=True) == "boolean"
         self.is_label = (facts.dtype.kind == "O" or not column.is_numeric) and not is_boolean
 

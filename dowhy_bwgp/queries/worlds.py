@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from dowhy_bwgp.core import NUM_DRAWS
 from dowhy_bwgp.mechanisms import Abduction, Column, PosteriorMechanism, column_of, read_frame
 from dowhy_bwgp.mechanisms.columns import read_numbers
+from dowhy_bwgp.queries.arguments import check_correlation, check_count, check_nodes
 from dowhy_bwgp.queries.point_abduction import PointAbduction
 
 MAX_SAMPLES = 100_000  # Each draw holds the weights of a whole function, however few the rows are.
@@ -63,12 +63,8 @@ class CounterfactualWorlds:
         noise_correlation: float = 1.0,
     ) -> None:
         validate_causal_dag(causal_model.graph)
-        if not isinstance(num_samples, Integral) or not 1 <= num_samples <= MAX_SAMPLES:
-            raise ValueError(
-                f"num_samples must be a whole number from 1 to {MAX_SAMPLES:,}, but it is {num_samples!r}."
-            )
-        if not isinstance(noise_correlation, Real) or not -1 <= noise_correlation <= 1:
-            raise ValueError(f"noise_correlation must be a number from -1 to 1, but it is {noise_correlation!r}.")
+        check_count("num_samples", num_samples, 1, MAX_SAMPLES)
+        check_correlation(noise_correlation)
         graph = causal_model.graph
         self.num_samples = int(num_samples)
         self.parents = {node: get_ordered_predecessors(graph, node) for node in nx.topological_sort(graph)}
@@ -131,8 +127,7 @@ class CounterfactualWorlds:
         """
         rows = np.asarray(rows, dtype=np.intp)
         num_draws = self.num_samples if num_draws is None else num_draws
-        if not 1 <= num_draws <= self.num_samples:
-            raise ValueError(f"num_draws must be from 1 to {self.num_samples}, but it is {num_draws}.")
+        check_count("num_draws", num_draws, 1, self.num_samples)
         wanted = list(self.parents if nodes is None else nodes)
         check_nodes([*interventions, *wanted], self.parents)
         needed = set(wanted)
@@ -214,14 +209,6 @@ class CounterfactualWorlds:
         )
 
 
-def check_nodes(named: Iterable[Hashable], nodes: Iterable[Hashable]) -> None:
-    """Raise a ValueError if any of ``named`` is not among the graph's ``nodes``."""
-    known = list(nodes)
-    unknown = [node for node in named if node not in known]
-    if unknown:
-        raise ValueError(f"The graph has no node {', '.join(map(repr, unknown))}. Its nodes are {known}.")
-
-
 def _plain_values(column: pd.Series) -> NDArray[Any]:
     is_number = column.dtype.kind in "iuf"
     values: NDArray[Any] = column.to_numpy(dtype=np.float64 if is_number else object, na_value=np.nan)
@@ -240,7 +227,9 @@ def _apply_function(column: Column, function: Callable[[Any], Any], natural: Nod
     """Call a DoWhy intervention on one scalar at a time, and anew for each draw, since it may be random."""
     known = natural.known  # `max(0, x)` would turn a missing value into a number.
     inputs = np.broadcast_to(natural.values[known], (known.sum(), num_draws))
-    results = np.array([function(value) for value in inputs.flat], dtype=object)
+    # np.where, a common way to write a rule, returns a scalar as an array with no axes.
+    returned = (function(value) for value in inputs.flat)
+    results = np.array([item[()] if isinstance(item, np.ndarray) else item for item in returned], dtype=object)
     if results.shape != (inputs.size,):
         raise ValueError(f"The intervention on {column.title} must return one value, but it returned {results[0]!r}.")
     if pd.isna(results).any():

@@ -66,7 +66,8 @@ def test_every_form_of_an_intervention_gives_the_same_draws(chain, chain_data):
     for form in forms:
         pd.testing.assert_frame_equal(distribution(chain, form, facts).samples, expected)
     constant = distribution(chain, {"x": 2}, facts).samples
-    pd.testing.assert_frame_equal(constant, distribution(chain, {"x": lambda _: 2}, facts).samples)
+    for function in (lambda _: 2, lambda x: np.where(x < 99, 2, x)):
+        pd.testing.assert_frame_equal(distribution(chain, {"x": function}, facts).samples, constant)
 
 
 @pytest.mark.parametrize("values", [[1.0, np.nan], [1.0, None], pd.array([1, pd.NA], dtype="Int64")])
@@ -243,6 +244,10 @@ def test_bad_requests_name_their_cause(chain, chain_data, interventions, options
 
 
 def test_bad_facts_levels_and_models_name_their_cause(chain, chain_data):
+    with pytest.raises(TypeError, match="but it is a dict"):
+        distribution(chain, {"x": {0: 1.0}}, chain_data)
+    with pytest.raises(ValueError, match="one column per node"):
+        distribution(chain, chain_data[["x", "x"]], chain_data)
     with pytest.raises(ValueError, match="no rows"):
         distribution(chain, PLUS_ONE, chain_data[:0])
     with pytest.raises(ValueError, match="lacks 'y'"):

@@ -1,0 +1,63 @@
+"""Checks of the arguments that several queries share."""
+
+import math
+from collections.abc import Hashable, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import pandas as pd
+
+
+def check_nodes(named: Iterable[Hashable], nodes: Iterable[Hashable]) -> None:
+    """Raise a ValueError if any of ``named`` is not among the graph's ``nodes``."""
+    known = list(nodes)
+    unknown = [node for node in named if node not in known]
+    if unknown:
+        raise ValueError(f"The graph has no node {', '.join(map(repr, unknown))}. Its nodes are {known}.")
+
+
+def read_nodes(named: Any, nodes: Iterable[Hashable]) -> list[Hashable]:
+    """Return one node, or a collection of them, as a checked list with no repeats."""
+    known = list(nodes)
+    is_one = isinstance(named, str) or not isinstance(named, Iterable) or (isinstance(named, tuple) and named in known)
+    chosen = [named] if is_one else list(dict.fromkeys(named))
+    check_nodes(chosen, known)
+    return chosen
+
+
+def node_index(nodes: Iterable[Hashable]) -> pd.Index:
+    """An index of nodes, in which a tuple stays one name."""
+    return pd.Index(list(nodes), name="node", tupleize_cols=False)
+
+
+def check_count(name: str, value: object, least: int, most: float = math.inf) -> None:
+    """Raise a ValueError unless ``value`` is a whole number in the given range."""
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        allowed = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {allowed}, but it is {value!r}.")
+
+
+def check_correlation(value: object) -> None:
+    """Raise a ValueError unless ``value`` can be a ``noise_correlation``."""
+    if not isinstance(value, Real) or not -1 <= float(value) <= 1:
+        raise ValueError(f"noise_correlation must be a number from -1 to 1, but it is {value!r}.")
+
+
+def interval_ends(level: object) -> tuple[float, float]:
+    """The two quantiles that bound a central interval of probability ``level``."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must be a probability between 0 and 1, such as 0.95, but it is {level!r}.")
+    return (1 - float(level)) / 2, (1 + float(level)) / 2
+
+
+def align_rows(values: pd.DataFrame | pd.Series, index: pd.Index, name: str) -> pd.DataFrame | pd.Series:
+    """Return the rows of ``values`` in the order of ``index``, refusing labels that are absent or ambiguous."""
+    if values.index.equals(index):
+        return values
+    if not values.index.is_unique:
+        raise ValueError(f"{name} repeats row labels, so it needs exactly the data's index, in the same order.")
+    positions = values.index.get_indexer(index)
+    if (positions < 0).any():
+        absent = index[positions < 0].tolist()
+        raise ValueError(f"{name} needs the data's row labels, but it lacks {len(absent)} of them: {absent[:5]}.")
+    return values.iloc[positions]
