@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -18,7 +18,7 @@ from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, read_numbers
 from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET, Schema, one_column
 from dowhy_bwgp.mechanisms.gumbel import GumbelModel
 from dowhy_bwgp.mechanisms.latent import LatentModel
-from dowhy_bwgp.mechanisms.node_model import NodeModel, random_draws
+from dowhy_bwgp.mechanisms.node_model import NodeModel, chunks, random_draws
 from dowhy_bwgp.mechanisms.options import Options
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
 
@@ -78,10 +78,9 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def evaluate(self, parent_samples: ArrayLike, noise_samples: ArrayLike) -> Values:
         """Return the (n, 1) values at these parents. Plain noise, such as a sweep, gets the central mechanism."""
-        x, target = self._features(parent_samples), self._fitted.schema.target
-        title = f"the noise of {target.title}"
-        noise = read_numbers(one_column(noise_samples, len(x), title), title)
-        return target.write(on_complete_rows(self._fitted.model.evaluate, x, noise))[:, None]
+        parents, title = self._fitted.schema.split(parent_samples), f"the noise of {self._title}"
+        noise = read_numbers(one_column(noise_samples, len(parents[0]), title), title)
+        return self._values(self._fitted.model.evaluate, parents, noise)[:, None]
 
     def estimate_noise(self, target_samples: ArrayLike, parent_samples: ArrayLike) -> Floats:
         """Return (n, 1) noise that gives these facts back, each under a posterior draw picked by its likelihood.
@@ -94,7 +93,9 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def clone(self: M) -> M:
         """Return an unfitted mechanism with the same options and columns."""
-        return self._copy(_schema=self.schema, _fit=None)
+        # Levels found in a fit are kept too, so that cross-validation survives a fold that lacks a rare label.
+        found = self._fit is not None and self._fit.schema.has_levels
+        return self._copy(_schema=self.schema if found else self._schema, _fit=None)
 
     # What the package's own queries add.
 
@@ -126,8 +127,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     def sample(self, parents: ArrayLike, noise: ArrayLike, draws: ArrayLike) -> Values:
         """Return (n,) values, each from its own standard normal noise and its own draw."""
         columns = np.asarray(noise, dtype=np.float64), np.asarray(draws, dtype=np.int64)
-        numbers = on_complete_rows(self._fitted.model.sample, self._features(parents), *columns)
-        return self._fitted.schema.target.write(numbers)
+        return self._values(self._fitted.model.sample, self._fitted.schema.split(parents), *columns)
 
     def moments(self, parents: ArrayLike, draws: ArrayLike) -> tuple[Floats, Floats]:
         """Return the target's mean and variance at n complete rows under K draws, each (n, K, C).
@@ -225,7 +225,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         parts += self._options.describe()
         if self._fit is None:
             return f"{type(self).__name__}({', '.join([*parts, 'not fitted'])})"
-        parts.append(f"fitted to {len(self.posteriors[0].x)} rows of {len(self._fit.schema.parents)} parent(s)")
+        parts.append(f"fitted on {len(self._fit.schema.parents)} parent(s)")
         if self._fit.num_left_out:
             parts.append(f"{self._fit.num_left_out} incomplete rows left out")
         if (draw := self._fit.model.draw) is not None:
@@ -260,12 +260,20 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     def _copy(self: M, **changes: Any) -> M:
         # Everything held is immutable, so it can be shared. `copy.copy` would go through the stored form.
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), **changes)
+        twin.__dict__ = self.__dict__ | changes
         return twin
 
     def _features(self, parent_samples: ArrayLike) -> Floats:
         schema = self._fitted.schema
         return schema.features(schema.split(parent_samples))
+
+    def _values(self, function: Callable[..., Floats], parents: list[Values], *columns: Values) -> Values:
+        # One-hot labels can be hundreds of times as large as the input, so the rows are encoded in pieces.
+        schema, numbers = self._fitted.schema, np.empty(len(parents[0]))
+        for rows in chunks(len(numbers), sum(column.width for column in schema.parents)):
+            x = schema.features([values[rows] for values in parents])
+            numbers[rows] = on_complete_rows(function, x, *(column[rows] for column in columns))
+        return schema.target.write(numbers)
 
     def _rows(self, targets: ArrayLike, parents: ArrayLike) -> tuple[Floats, Floats]:
         x, target = self._features(parents), self._fitted.schema.target

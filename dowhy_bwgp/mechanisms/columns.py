@@ -55,6 +55,11 @@ class Column:
         levels = np.array(self.levels) if all(map(is_number, self.levels)) else None
         return self.kind != "unordered" and levels is not None and bool(np.all(np.diff(levels) > 0))
 
+    @property
+    def width(self) -> int:
+        """The number of features that encode the column as a parent."""
+        return len(self.levels or ()) if self.kind == "unordered" else 1
+
     def read(self, values: Values) -> Floats:
         """Return the column's numbers for an array of any shape, refusing values that the column cannot take."""
         if self.levels is not None:
@@ -136,7 +141,7 @@ class Column:
             raise self._unknown(unknown)
         # A missing cell has code -1, and so takes the last entry.
         table = np.array([*(position[value] for value in uniques.tolist()), np.nan])
-        return table[codes].reshape(values.shape)
+        return np.asarray(table[codes]).reshape(values.shape)
 
     def _unknown(self, values: list[Any]) -> ValueError:
         known = [level for level in self.levels or () if level not in self.untrained]

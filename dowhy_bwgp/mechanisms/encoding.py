@@ -46,19 +46,26 @@ class Schema:
         """Return the (n, parents) values that these (n, d) features encode."""
         parents, start = [], 0
         for column in self.parents:
-            width = len(column.levels or ()) if column.kind == "unordered" else 1
-            block, start = x[:, start : start + width], start + width
+            block, start = x[:, start : start + column.width], start + column.width
             numbers = block.argmax(axis=1).astype(np.float64) if column.kind == "unordered" else block[:, 0]
             parents.append(numbers if column.is_numeric else column.write(numbers).astype(object))
         return np.column_stack(parents)
 
     def including(self, targets: Values, parents: Sequence[Values]) -> "Schema":
         """Return the schema with any new levels among these training values."""
-        return Schema(self.target.including(targets), tuple(map(Column.including, self.parents, parents)))
+        # A quantity enters as it is, so as a parent its levels do not matter.
+        pairs = zip(self.parents, parents, strict=True)
+        columns = tuple(column if column.is_numeric else column.including(values) for column, values in pairs)
+        return Schema(self.target.including(targets), columns)
 
     def trained_on(self, parents: Sequence[Values]) -> "Schema":
         """Return the schema with a note of the parents' labels that these training values lack."""
         return Schema(self.target, tuple(map(Column.trained_on, self.parents, parents)))
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether any column has levels."""
+        return any(column.levels is not None for column in (self.target, *self.parents))
 
     def has_levels_of(self, other: "Schema") -> bool:
         """Whether both encode their columns alike."""

@@ -112,7 +112,10 @@ def _known_column(causal_model: ProbabilisticCausalModel, node: Hashable) -> Col
         if isinstance(mechanism, PosteriorMechanism) and mechanism.schema is not None:
             columns = mechanism.schema.parents
             if len(columns) == len(parents):
-                return replace(columns[parents.index(node)], title=title, untrained=())
+                column: Column = columns[parents.index(node)]
+                # Another library's mechanism need not keep to the levels or bounds that the data suggested.
+                free = column.is_numeric and graph.in_degree(node) > 0
+                return Column(title) if free else replace(column, title=title, untrained=())
     return None
 
 

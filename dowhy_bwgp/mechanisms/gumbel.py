@@ -131,7 +131,7 @@ class GumbelModel:
         return _normalise([p.noise_table(x, _cut(x), torch.tensor(draws)) for p in self.posteriors])
 
     def describe(self) -> str:
-        return f"Gumbel-max over {self.num_classes} probit GPs"
+        return f"{len(self.posteriors[0].x)} rows, Gumbel-max over {self.num_classes} probit GPs"
 
     def to_plain(self) -> Plain:
         return {"posteriors": [to_plain(posterior) for posterior in self.posteriors], "draw": self.draw}

@@ -179,8 +179,8 @@ class LatentModel:
 
     def _pick_and_pack(self, layout: Layout, x: Tensor, lower: Floats, upper: Floats, keys: Keys) -> Floats:
         chance = uniforms(keys, 4)
-        tensors = map(torch.from_numpy, (lower, upper, chance[:, :3]))
-        draws = self.posterior.pick_draws(x, *tensors, short=layout is SHORT).numpy()
+        low, high, picks = map(torch.from_numpy, (lower, upper, chance[:, :3]))
+        draws = self.posterior.pick_draws(x, low, high, picks, short=layout is SHORT).numpy()
         return layout.pack(self._residuals(x, lower, upper, draws, chance[:, 3]), draws)
 
     def _noise(self, x: Tensor, latent: Floats, draws: Draws) -> Floats:

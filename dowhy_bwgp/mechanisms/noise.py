@@ -10,15 +10,17 @@ central mechanism. The 52 bits cannot hold a fine residual and a long draw at on
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, NUM_DRAWS
 from dowhy_bwgp.mechanisms.columns import Floats
-from dowhy_bwgp.mechanisms.hashing import Keys, mix
+from dowhy_bwgp.mechanisms.hashing import mix
 
 Draws = NDArray[np.int64]
+Bits = NDArray[Any]
 
 _MAX_DENOMINATOR = 100_000
 
@@ -33,7 +35,7 @@ class Layout:
     def pack(self, residuals: Floats, draws: Draws) -> Floats:
         """Return the floats that carry these residuals and draws."""
         body = self._leading(residuals.view(np.uint64)) >> self.check_bits | draws.astype(np.uint64)
-        return (body << self.check_bits | self._check(body)).view(np.float64)
+        return np.asarray(body << self.check_bits | self._check(body)).view(np.float64)
 
     def matches(self, noise: Floats) -> NDArray[np.bool_]:
         """Tell which floats pass this layout's check."""
@@ -46,11 +48,11 @@ class Layout:
         residuals = self._leading(bits) | 1 << (self.draw_bits + self.check_bits - 1)
         return residuals.view(np.float64), ((bits >> self.check_bits) % (1 << self.draw_bits)).astype(np.int64)
 
-    def _leading(self, bits: Keys) -> Keys:
+    def _leading(self, bits: Bits) -> Bits:
         spare = self.draw_bits + self.check_bits
         return bits >> spare << spare
 
-    def _check(self, body: Keys) -> Keys:
+    def _check(self, body: Bits) -> Bits:
         return mix(body, self.draw_bits) >> (64 - self.check_bits)
 
 

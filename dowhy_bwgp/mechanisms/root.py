@@ -26,7 +26,7 @@ class RootDistribution(EmpiricalDistribution):
         numbers = numbers[~np.isnan(numbers)]
         if not len(numbers):
             raise ValueError(f"Too few rows to fit {column.title}: it needs at least one value, but got none.")
-        super().fit(numbers if column.levels is None else column.write(numbers))
+        super().fit(numbers if column.kind == "count" and np.any(numbers % 1) else column.write(numbers))
         self.column = column
 
     def draw_samples(self, num_samples: int) -> Values:
@@ -44,6 +44,8 @@ class RootDistribution(EmpiricalDistribution):
     def __repr__(self) -> str:
         fitted = "not fitted" if self.data is None else f"fitted to {len(self.data)} rows"
         return f"RootDistribution({self.column.title}, {fitted})"
+
+    __str__ = __repr__
 
     def __getstate__(self) -> Plain:
         return stamped({"column": asdict(self.column), "data": self.data})

@@ -107,7 +107,7 @@ def test_the_papers_recipe_is_reachable_and_keeps_its_trace():
 def test_repr_says_what_was_fitted(chains):
     assert repr(GPMechanism(noise_variance=0.5)) == "GPMechanism(noise_variance=0.5, not fitted)"
     mechanism = chains["BW-GP"].causal_mechanism("z")
-    assert repr(mechanism).startswith("BWGPMechanism(column 'z', fitted to 120 rows of 2 parent(s): ")
+    assert repr(mechanism).startswith("BWGPMechanism(column 'z', fitted on 2 parent(s): 120 rows")
     assert mechanism.posterior.describe() in repr(mechanism)
     assert "fixed at draw 3" in repr(mechanism.at_draw(3))
     assert repr(mechanism.clone()) == "BWGPMechanism(column 'z', not fitted)"
@@ -121,6 +121,16 @@ def test_labels_work_as_parents_without_an_assignment():
     means = mechanism.evaluate(np.array([["a", False], ["b", False], ["c", True]], dtype=object), np.zeros(3))
     np.testing.assert_allclose(means.ravel(), [0, 3, 1], atol=0.2)
     np.testing.assert_array_equal(mechanism.training_parents, parents)
+
+
+def test_a_clone_serves_other_parents_but_remembers_labels(mechanism):
+    mechanism.clone().fit(np.hstack([X, X**2]), Y)
+    labels = np.array(["rare", *np.resize(["a", "b"], 39)])
+    mechanism.fit(labels, Y)
+    fold = mechanism.clone()
+    fold.fit(labels[1:], Y[1:])
+    assert np.isfinite(fold.draw_samples(labels[:1])).all()
+    assert fold.outside_training(labels[:2]).tolist() == [True, False]
 
 
 def test_refit_takes_in_new_rows(mechanism):

@@ -93,6 +93,13 @@ def test_mess_that_arrives_after_the_assignment_is_named(clean_model):
             gcm.counterfactual_samples(clean_model, {}, observed_data=CLEAN.assign(**{node: values}))
 
 
+def test_later_training_rows_may_bring_new_levels(clean_model):
+    model = clean_model.clone()
+    gcm.fit(model, CLEAN.assign(group=np.where(X > 1, "d", GROUP), passed=CLEAN.passed + (CLEAN.y > 5)))
+    assert model.causal_mechanism("passed").levels == (0, 1, 2)
+    assert set(gcm.draw_samples(model, 300).group) == set("abcd")
+
+
 def test_an_unseen_category_is_named(clean_model):
     with pytest.raises(ValueError, match=r"'z' in column 'group', which was not seen in training.*'a', 'b', 'c'"):
         gcm.counterfactual_samples(clean_model, {"group": lambda _: "z"}, observed_data=CLEAN)
