@@ -1,25 +1,22 @@
 """What is still unknown about one node's function E[y|x], in the linear form that `information` works on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 
+from dowhy_bwgp.active_learning.gaussian import DoubtPart, PosteriorPart
 from dowhy_bwgp.active_learning.guard import Doubt
-from dowhy_bwgp.active_learning.information import Knowledge, Rows
+from dowhy_bwgp.active_learning.information import Knowledge, Rows, View, principal_axes
 from dowhy_bwgp.active_learning.simulation import distinct_rows, is_unbounded_continuous
 from dowhy_bwgp.active_learning.yardstick import target_variance
-from dowhy_bwgp.core import BANK_SIZE, Posterior
+from dowhy_bwgp.core import BANK_SIZE
 from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Floats, Values
 
 # Covariances come from one draw in every four of the bank, which spreads them over its structures and leaves out the
 # mirror images that would halve their number.
 _ENSEMBLE = np.arange(0, BANK_SIZE, 4) + np.random.RandomState(0).randint(4, size=BANK_SIZE // 4)
-# Directions with less than this share of the largest variance are rounding error.
-_EIGENVALUE_FLOOR = 1e-10
 
 
 class Belief:
@@ -41,18 +38,18 @@ class Belief:
         self, mechanism: PosteriorMechanism, points: Values, exploration: float, landmarks: Values | None = None
     ) -> None:
         self._mechanism = mechanism
-        self._kernel_parts: list[_KernelPart] = []
+        self._kernel_parts: list[PosteriorPart | DoubtPart] = []
         self._ensemble: _Ensemble | None = None
         x = mechanism.encode_parents(points).numpy()
         if is_unbounded_continuous(mechanism) and mechanism.posterior.is_gaussian:
             posterior = mechanism.posterior
-            anchors = x if landmarks is None else np.vstack([x, mechanism.encode_parents(landmarks).numpy()])
-            covariance, variance = partial(_covariance, posterior), partial(_variance, posterior)
-            noise = float(posterior.noise_variance)
-            self._kernel_parts.append(_KernelPart.build(covariance, variance, noise, anchors, x, np.ones(len(x))))
-            self.mean, variances = posterior.mean(torch.from_numpy(x)).numpy()[:, None], variance(x)
+            further = x[:0] if landmarks is None else mechanism.encode_parents(landmarks).numpy()
+            self._kernel_parts.append(PosteriorPart.build(posterior, further, x))
+            self.mean = posterior.mean(torch.from_numpy(x)).numpy()[:, None]
+            variances = posterior.variance(torch.from_numpy(x)).numpy()
         else:
-            means = mechanism.moments(points, np.arange(BANK_SIZE))[0]
+            first, inverse = distinct_rows(list(x.T))
+            means = mechanism.moments(points[first], np.arange(BANK_SIZE))[0][inverse]
             self._ensemble = _Ensemble.build(means)
             self.mean, variances = means.mean(axis=1), means.var(axis=1).sum(axis=1)
         if exploration and mechanism.settings.fit_hyperparameters:
@@ -87,47 +84,8 @@ class Belief:
         doubts = Doubt.of_each_parent(self._mechanism.posteriors[0].x.numpy(), x, amplitude)
         floor = sum((doubt.variance(x) for doubt in doubts), np.zeros(len(x)))
         shortfall = np.divide(floor - variances, floor, out=np.zeros(len(x)), where=floor > variances)
-        for doubt in doubts if shortfall.any() else []:
-            part = _KernelPart.build(doubt.covariance, doubt.variance, doubt.noise, doubt.landmarks, x, shortfall)
-            self._kernel_parts.append(part)
-
-
-View = tuple[Floats, Floats, Floats]
-"""For n rows: φ, the variance of the function that φ leaves out, and the noise variance."""
-
-
-@dataclass(frozen=True)
-class _KernelPart:
-    """A Gaussian process, through its values at some anchors."""
-
-    covariance: Callable[[Floats, Floats], Floats]
-    variance: Callable[[Floats], Floats]
-    noise: float
-    anchors: Floats
-    projection: Floats
-    spectrum: Floats
-
-    @classmethod
-    def build(
-        cls,
-        covariance: Callable[[Floats, Floats], Floats],
-        variance: Callable[[Floats], Floats],
-        noise: float,
-        anchors: Floats,
-        points: Floats,
-        weights: Floats,
-    ) -> "_KernelPart":
-        anchors = np.unique(anchors, axis=0)
-        eigenvalues, vectors = np.linalg.eigh(covariance(anchors, anchors))
-        kept = eigenvalues > _EIGENVALUE_FLOOR * max(eigenvalues[-1], 0.0)
-        whitening = vectors[:, kept] / np.sqrt(eigenvalues[kept])
-        spectrum, rotation = _principal_axes(covariance(points, anchors) @ whitening * np.sqrt(weights)[:, None])
-        return cls(covariance, variance, noise, anchors, whitening @ rotation, spectrum)
-
-    def view(self, x: Floats) -> View:
-        features = self.covariance(x, self.anchors) @ self.projection
-        unexplained = (self.variance(x) - np.einsum("nq,nq->n", features, features)).clip(min=0)
-        return features, unexplained, np.full(len(x), self.noise)
+        if shortfall.any():
+            self._kernel_parts += [DoubtPart.build(doubt, x, shortfall) for doubt in doubts]
 
 
 @dataclass(frozen=True)
@@ -142,7 +100,7 @@ class _Ensemble:
         """Start from (points, whole bank, outputs) means. The whole bank sets the total, and the ensemble its shape."""
         size = len(_ENSEMBLE)
         contrasts = np.linalg.qr(np.ones((size, 1)), mode="complete").Q[:, 1:] / np.sqrt(size - 1)
-        axes = [_principal_axes(deviations @ contrasts) for deviations in _deviations(means[:, _ENSEMBLE])]
+        axes = [principal_axes(deviations @ contrasts) for deviations in _deviations(means[:, _ENSEMBLE])]
         totals = means.var(axis=1).mean(axis=0)
         spectra = [
             spectrum * total / (spectrum.sum() or 1.0) for (spectrum, _), total in zip(axes, totals, strict=True)
@@ -151,23 +109,9 @@ class _Ensemble:
 
     def view(self, means: Floats, variances: Floats) -> list[View]:
         outputs = zip(_deviations(means), self.projections, variances.mean(axis=1).T, strict=True)
-        return [(deviations @ projection, np.zeros_like(noise), noise) for deviations, projection, noise in outputs]
+        return [View(deviations @ projection, np.zeros_like(noise), noise) for deviations, projection, noise in outputs]
 
 
 def _deviations(means: Floats) -> Floats:
     """From (n, K, C) to (C, n, K), centred."""
     return np.ascontiguousarray(np.moveaxis(means - means.mean(axis=1, keepdims=True), 2, 0))
-
-
-def _principal_axes(features: Floats) -> tuple[Floats, Floats]:
-    """Return λ and the rotation that make the mean of φφᵀ over these rows diagonal."""
-    spectrum, rotation = np.linalg.eigh(features.T @ features / len(features))
-    return spectrum.clip(min=0), rotation
-
-
-def _covariance(posterior: Posterior, a: Floats, b: Floats) -> Floats:
-    return np.asarray(posterior.covariance(torch.from_numpy(a), torch.from_numpy(b)).numpy())
-
-
-def _variance(posterior: Posterior, x: Floats) -> Floats:
-    return np.asarray(posterior.variance(torch.from_numpy(x)).numpy())

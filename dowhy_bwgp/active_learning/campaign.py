@@ -15,6 +15,7 @@ from dowhy_bwgp.active_learning.candidates import (
     Experiment,
     Intervention,
     Sizes,
+    list_candidates,
     offer,
     priced,
     read_candidates,
@@ -85,6 +86,7 @@ class Campaign:
         self.causal_model = causal_model
         self._exploration, self._num_samples, self._n_jobs = exploration, num_samples, n_jobs
         self._prices: tuple[Cost | None, Cost] | None = (cost, row_cost)
+        candidates = list_candidates(causal_model, candidates)
         # Only a fit tells the kinds of columns whose mechanisms were set by hand.
         fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
         interventions = read_candidates(causal_model, candidates)
@@ -109,20 +111,17 @@ class Campaign:
 
     def plan(self, budget: float | None = None) -> pd.DataFrame:
         """Return the run sheet of `plan` for ``budget``, but for no more than what the campaign has left."""
-        limits = [
-            limit
-            for limit in (budget if budget is None else amount(budget, "budget"), self.remaining)
-            if limit is not None
-        ]
+        limits = [] if budget is None else [amount(budget, "budget")]
+        if self.remaining is not None:
+            limits.append(self.remaining)
         if not limits:
             raise ValueError("A plan needs a budget. Pass one here, or give the campaign one.")
         return self._design().run_sheet(min(limits))
 
     def start(self, intervention: Mapping[Any, Any], rows: int | None = None, *, cost: float | None = None) -> None:
         """Mark an experiment as running: suggestions count on its rows, and its cost is held back from the budget."""
-        (running,) = read_pending(
-            self.causal_model, [(intervention, rows) if rows is not None else intervention], self._offered
-        )
+        entry = intervention if rows is None else (intervention, rows)
+        (running,) = read_pending(self.causal_model, [entry], self._offered)
         self._pending.append(self._priced(running.intervention, running.rows, cost))
 
     def cancel(self, intervention: Mapping[Any, Any]) -> None:
@@ -211,7 +210,7 @@ class Campaign:
     def __repr__(self) -> str:
         budget = "" if self.budget is None else f" of {self.budget:g}"
         return (
-            f"Campaign({len(self._data)} rows, {len(self._history)} experiments recorded, "
+            f"Campaign({len(self._data)} rows, {len(self._history)} experiment(s) recorded, "
             f"{len(self._pending)} pending, {self.spent:g}{budget} spent)"
         )
 
@@ -228,7 +227,7 @@ class Campaign:
                 "yardstick": asdict(self._yardstick),
                 "history": self._history,
                 "refused": [(intervention, frame_to_plain(rows)) for intervention, rows in self.refused],
-                "numbers": {name: getattr(self, attribute) for name, attribute in _STORED_AS_THEY_ARE.items()},
+                "values": {name: getattr(self, attribute) for name, attribute in _STORED_AS_THEY_ARE.items()},
             }
         )
 
@@ -241,7 +240,7 @@ class Campaign:
         self._yardstick = Yardstick(**state["yardstick"])
         self.refused = [(intervention, frame_from_plain(rows)) for intervention, rows in state["refused"]]
         for name, attribute in _STORED_AS_THEY_ARE.items():
-            setattr(self, attribute, state["numbers"][name])
+            setattr(self, attribute, state["values"][name])
 
     def _design(self) -> Design:
         seed = (self._seed + len(self._history)) % 2**31

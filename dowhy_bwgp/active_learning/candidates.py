@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ClassifierFCM, ProbabilisticCausalModel
 
-from dowhy_bwgp.active_learning.checks import amount, count
+from dowhy_bwgp.active_learning.checks import amount
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, is_number
 from dowhy_bwgp.mechanisms.frames import column_of
-from dowhy_bwgp.queries.worlds import check_nodes
+from dowhy_bwgp.queries.arguments import check_count, check_nodes
 
 Intervention = dict[Hashable, Any]
 """For each node that is set, its value or a ``(low, high)`` tuple."""
@@ -60,8 +60,9 @@ def make_candidates(
     Returns:
         Every combination, up to a limit of 100,000.
     """
-    count(steps, "steps", least=1 if as_ranges else 2, most=MAX_CANDIDATES)
-    max_nodes = min(count(max_nodes, "max_nodes"), len(settings))
+    check_count("steps", steps, 1 if as_ranges else 2, MAX_CANDIDATES)
+    check_count("max_nodes", max_nodes, 1)
+    max_nodes = min(max_nodes, len(settings))
     options = {node: _options(node, setting, steps, as_ranges) for node, setting in settings.items()}
     totals = [1] + [0] * max_nodes  # By the number of nodes set.
     for values in options.values():
@@ -77,6 +78,13 @@ def make_candidates(
 
 def read_candidates(causal_model: ProbabilisticCausalModel, candidates: Candidates) -> list[Intervention]:
     """Return checked copies of the user's candidates."""
+    listed = list_candidates(causal_model, candidates)
+    columns = {node: column_of(causal_model, node) for node in set().union(*listed)}
+    return [{node: _setting(causal_model, node, columns[node], value) for node, value in c.items()} for c in listed]
+
+
+def list_candidates(causal_model: ProbabilisticCausalModel, candidates: Candidates) -> list[Mapping[Any, Any]]:
+    """Check all but the candidates' values, which needs no fit."""
     if isinstance(candidates, Mapping | pd.DataFrame):
         raise TypeError(
             f"Expected a list of candidates such as [{{'x': 1.0}}, {{'x': (2, 3)}}], but got a "
@@ -89,10 +97,8 @@ def read_candidates(causal_model: ProbabilisticCausalModel, candidates: Candidat
     for candidate in listed:
         if not isinstance(candidate, Mapping):
             raise TypeError(f"An intervention must be a mapping such as {{'x': 1.0}}, but got {candidate!r}.")
-    nodes = dict.fromkeys(node for candidate in listed for node in candidate)
-    check_nodes(nodes, causal_model.graph)
-    columns = {node: column_of(causal_model, node) for node in nodes}
-    return [{node: _setting(causal_model, node, columns[node], value) for node, value in c.items()} for c in listed]
+    check_nodes(dict.fromkeys(node for candidate in listed for node in candidate), causal_model.graph)
+    return listed
 
 
 def offer(interventions: list[Intervention], rows: Sizes, cost: Cost | None, row_cost: Cost) -> list[Experiment]:
@@ -103,7 +109,9 @@ def offer(interventions: list[Intervention], rows: Sizes, cost: Cost | None, row
         listed = list(sizes) if isinstance(sizes, Iterable) else [sizes]
         if not listed:
             raise ValueError("rows must be a number of rows, or a list of them to choose from, but the list is empty.")
-        experiments += [priced(intervention, count(size, "rows"), cost, row_cost) for size in listed]
+        for size in listed:
+            check_count("rows", size, 1)
+            experiments.append(priced(intervention, int(size), cost, row_cost))
     _require_few(len(experiments))
     return experiments
 
@@ -128,7 +136,8 @@ def read_pending(
         (intervention,) = read_candidates(causal_model, [given])
         if rows is None:
             rows = min((other.rows for other in offered if other.intervention == intervention), default=1)
-        experiments.append(Experiment(intervention, count(rows, "The rows of a pending experiment")))
+        check_count("The rows of a pending experiment", rows, 1)
+        experiments.append(Experiment(intervention, int(rows)))
     return experiments
 
 

@@ -1,7 +1,7 @@
 """Checks of the arguments that several of the public functions share."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_models import PARENTS_DURING_FIT
@@ -32,11 +32,3 @@ def amount(value: object, name: str, *, allow_zero: bool = False) -> float:
         needed = "a finite number that is not negative" if allow_zero else "a positive, finite number"
         raise ValueError(f"{name} must be {needed}, but got {value!r}.")
     return number
-
-
-def count(value: object, name: str, *, least: int = 1, most: float = math.inf) -> int:
-    """Return a whole number within the limits."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        limits = f"of at least {least}" if math.isinf(most) else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be a whole number {limits}, but got {value!r}.")
-    return int(value)

@@ -10,11 +10,12 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.active_learning.candidates import Experiment
-from dowhy_bwgp.active_learning.checks import amount, count
+from dowhy_bwgp.active_learning.checks import amount
 from dowhy_bwgp.active_learning.dynamic_programming import gains_by_dynamic_programming, obstacle
 from dowhy_bwgp.active_learning.sampling import Forecast, Gains
 from dowhy_bwgp.active_learning.yardstick import Yardstick
 from dowhy_bwgp.mechanisms.columns import Floats
+from dowhy_bwgp.queries.arguments import check_count
 
 Method = Literal["auto", "sampling", "dynamic_programming"]
 
@@ -47,8 +48,9 @@ class Design:
             raise ValueError(f"method must be 'auto', 'sampling' or 'dynamic_programming', but got {method!r}.")
         funds = math.inf if budget is None else budget
         experiments = self._affordable(funds)
-        steps = None if batch_size is None else count(batch_size, "batch_size", most=MAX_STEPS)
-        if self.pending or (steps or 1) > 1:
+        if batch_size is not None:
+            check_count("batch_size", batch_size, 1, MAX_STEPS)
+        if self.pending or (batch_size or 1) > 1:
             reason: str | None = "a batch or a pending experiment makes the gains depend on one another"
         else:
             reason = obstacle(self.causal_model, self.yardstick, experiments)
@@ -56,8 +58,8 @@ class Design:
             raise ValueError(f"Dynamic programming cannot be used, because {reason}. Use method='sampling'.")
 
         method = "sampling" if method == "sampling" or reason else "dynamic_programming"
-        if steps is not None and steps > 1:
-            experiments, gains, _ = self._choose(experiments, steps, funds, repeat=False)
+        if batch_size is not None and batch_size > 1:
+            experiments, gains, _ = self._choose(experiments, batch_size, funds, repeat=False)
             table = self._table(experiments, gains)
         else:
             if method == "sampling":
@@ -65,7 +67,7 @@ class Design:
             else:
                 gains = gains_by_dynamic_programming(self.causal_model, self.yardstick, experiments, self.exploration)
             table = self._table(experiments, gains).sort_values("gain_per_cost", ascending=False, kind="stable")
-            table = table.iloc[:steps].reset_index(drop=True)
+            table = table.iloc[:batch_size].reset_index(drop=True)
         table.attrs["method"] = method
         return table
 
@@ -174,7 +176,7 @@ def check_options(exploration: float, num_samples: int | None) -> None:
     """Refuse options that no design can use."""
     amount(exploration, "exploration", allow_zero=True)
     if num_samples is not None:
-        count(num_samples, "num_samples", least=2, most=_MAX_SAMPLES)
+        check_count("num_samples", num_samples, 2, _MAX_SAMPLES)
 
 
 def _too_long(budget: float) -> ValueError:

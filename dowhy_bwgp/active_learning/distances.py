@@ -11,10 +11,11 @@ from dowhy.gcm.independence_test.kernel_operation import apply_rbf_kernel
 from scipy.spatial.distance import pdist
 
 from dowhy_bwgp.active_learning.candidates import Candidates, Intervention, read_candidates, values_of
-from dowhy_bwgp.active_learning.checks import amount, count, require_fitted
+from dowhy_bwgp.active_learning.checks import amount, require_fitted
 from dowhy_bwgp.active_learning.simulation import Indices, distinct_rows
 from dowhy_bwgp.mechanisms.columns import Floats, is_number
 from dowhy_bwgp.mechanisms.frames import column_of
+from dowhy_bwgp.queries.arguments import check_count
 from dowhy_bwgp.queries.parallel import progress
 
 _MAX_SAMPLES = 50_000
@@ -51,7 +52,7 @@ def intervention_distances(
     require_fitted(estimate)
     if odd := set(reference.graph) ^ set(estimate.graph):
         raise ValueError(f"The two models need the same nodes, but only one of them has {sorted(odd, key=str)}.")
-    count(num_samples, "num_samples", least=50, most=_MAX_SAMPLES)
+    check_count("num_samples", num_samples, 50, _MAX_SAMPLES)
     if lengthscale is not None:
         amount(lengthscale, "lengthscale")
     lines = []

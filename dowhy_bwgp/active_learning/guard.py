@@ -3,7 +3,7 @@
 Rows from a slice often look flat or straight. Hyperparameters learnt from them then say that the function is flat or
 straight everywhere, no experiment elsewhere seems worth its cost, and so the mistake is never found. The guard is a
 floor under the posterior variance that does not depend on the outcomes' shape: along each parent, the function may
-still hold a rough term as large as the node's own spread, known only where rows have been taken.
+still hold a wavy term as large as the node's own spread, known only where rows have been taken.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _NUGGET = 1e-6
 
 @dataclass(frozen=True)
 class Doubt:
-    """A Matérn 3/2 process along one encoded parent, conditioned on the places that the training rows visited."""
+    """A Matérn 5/2 process along one encoded parent, conditioned on the places that the training rows visited."""
 
     axis: int
     low: float
@@ -38,11 +38,9 @@ class Doubt:
         doubts = []
         for axis in varying:
             low, width = float(points[:, axis].min()), float(np.ptp(points[:, axis]))
-            places = (training[:, axis] - low) / width
-            cells, first = np.unique(np.round(places.clip(-1, 2) / _RESOLUTION), return_index=True)
-            wanted, examples = np.unique(np.round((points[:, axis] - low) / width / _RESOLUTION), return_index=True)
-            if not np.isin(wanted, cells).all():
-                visited = places[first]
+            visited = np.unique(_places(training[:, axis], low, width).clip(-1, 2))
+            wanted, examples = np.unique(_places(points[:, axis], low, width), return_index=True)
+            if not np.isin(wanted, visited).all():
                 factor = np.linalg.cholesky(_matern(visited, visited) + _NUGGET * np.eye(len(visited)))
                 share = amplitude / len(varying)
                 doubts.append(cls(int(axis), low, width, share, visited, np.linalg.inv(factor).T, points[examples]))
@@ -63,12 +61,17 @@ class Doubt:
         return np.asarray(self.amplitude * (1 - np.square(self._explained(self._places(x))).sum(axis=1)).clip(min=0))
 
     def _places(self, x: Floats) -> Floats:
-        return (x[:, self.axis] - self.low) / self.width
+        return _places(x[:, self.axis], self.low, self.width)
 
     def _explained(self, places: Floats) -> Floats:
         return _matern(places, self.visited) @ self.whitening
 
 
+def _places(values: Floats, low: float, width: float) -> Floats:
+    """Positions in the domain, rounded so that two visits a hair apart do not pass for a measured slope."""
+    return np.round((values - low) / width / _RESOLUTION) * _RESOLUTION
+
+
 def _matern(a: Floats, b: Floats) -> Floats:
-    distance = np.abs(a[:, None] - b) * (np.sqrt(3) / _LENGTHSCALE)
-    return np.asarray((1 + distance) * np.exp(-distance))
+    distance = np.abs(a[:, None] - b) * (np.sqrt(5) / _LENGTHSCALE)
+    return np.asarray((1 + distance + distance**2 / 3) * np.exp(-distance))

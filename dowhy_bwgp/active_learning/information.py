@@ -9,6 +9,7 @@ Axes, in this order: simulated outcome, candidate, row, feature. The first may h
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ from dowhy_bwgp.mechanisms.columns import Floats
 
 # Keeps ΦΣΦᵀ + D positive definite for a node without noise.
 _RELATIVE_JITTER = 1e-10
+
+
+class View(NamedTuple):
+    """For n distinct rows: φ, the variance of the function that φ leaves out, and the noise variance."""
+
+    features: Floats
+    unexplained: Floats
+    noise: Floats
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,8 @@ class Knowledge:
 
     def gain(self, rows: Rows) -> Floats:
         """The risk that each candidate's rows would remove together, shape (outcomes, candidates)."""
-        removed = np.square(self._whiten(rows)).sum(axis=2)
+        whitened = self._whiten(rows)
+        removed = np.einsum("tcrq,tcrq->tcq", whitened, whitened)
         return self.risk()[:, None] - self._risk_without(removed)
 
     def after(self, rows: Rows) -> "Knowledge":
@@ -58,7 +68,7 @@ class Knowledge:
         new = self._whiten(rows)[:, 0]
         learnt = np.concatenate([np.broadcast_to(self.learnt, (len(new), *self.learnt.shape[1:])), new], axis=1)
         if learnt.shape[1] > 2 * learnt.shape[2]:
-            learnt = np.linalg.qr(learnt, mode="r")
+            learnt = np.asarray(np.linalg.qr(learnt, mode="r"))
         return replace(self, learnt=learnt)
 
     def _whiten(self, rows: Rows) -> Floats:
@@ -83,3 +93,9 @@ class Knowledge:
             # share of degrees of freedom left removes that, exactly as in the adjusted R².
             risk = risk / variances.mean(axis=-1).clip(min=1 / len(self.spectrum))
         return np.asarray(risk)
+
+
+def principal_axes(features: Floats) -> tuple[Floats, Floats]:
+    """Return λ and the rotation that make the mean of φφᵀ over these rows diagonal."""
+    spectrum, rotation = np.linalg.eigh(features.T @ features / len(features))
+    return spectrum.clip(min=0), rotation

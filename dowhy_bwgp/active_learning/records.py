@@ -13,8 +13,8 @@ from dowhy_bwgp.active_learning.checks import amount
 from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import listing
 from dowhy_bwgp.mechanisms.frames import column_of, read_frame
+from dowhy_bwgp.queries.arguments import check_nodes
 from dowhy_bwgp.queries.fitting import node_arrays, training_rows
-from dowhy_bwgp.queries.worlds import check_nodes
 
 Tolerance = float | Mapping[Any, float]
 
@@ -90,7 +90,8 @@ def score_rows(
 
     Both are over the nodes that have a posterior and were left alone, each given its parents.
     """
-    scores, ranks = [], []
+    scores: list[float] = []
+    ranks: list[float] = []
     for node in causal_model.graph:
         mechanism = causal_model.causal_mechanism(node)
         if node in intervention or not isinstance(mechanism, PosteriorMechanism):

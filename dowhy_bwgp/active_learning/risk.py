@@ -13,8 +13,7 @@ from dowhy_bwgp.active_learning.beliefs import Belief
 from dowhy_bwgp.active_learning.candidates import Candidates, read_candidates
 from dowhy_bwgp.active_learning.checks import amount, require_fitted
 from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
-from dowhy_bwgp.queries.fitting import node_index
-from dowhy_bwgp.queries.worlds import check_nodes
+from dowhy_bwgp.queries.arguments import check_nodes, node_index
 
 Estimates = Mapping[Any, Callable[[pd.DataFrame], ArrayLike]]
 

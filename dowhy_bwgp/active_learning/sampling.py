@@ -67,7 +67,7 @@ class Forecast:
         self._experiments, self._weights = experiments, yardstick.weights
         self._n_jobs = config.default_n_jobs if n_jobs is None else n_jobs
         sizes = np.array([_simulated_rows(experiment) for experiment in experiments])
-        num_outcomes = num_samples or int(np.clip(_DEFAULT_ROWS_IN_ALL // sizes.sum(), 16, 128))
+        num_outcomes = num_samples or int(np.clip(_DEFAULT_ROWS_IN_ALL // sizes.sum(), 8, 128))
         self._new_simulator = partial(Simulator, causal_model, self._weights, seed=seed)
         self._simulator = self._new_simulator(num_outcomes, int(sizes.max()))
         self._num_committed = 0

@@ -52,7 +52,7 @@ def suggest_interventions(
         method: ``"sampling"`` is Algorithm 1, for any DAG. ``"dynamic_programming"`` is Algorithm 2, for single rows
             where each node has one numeric parent; ``"auto"`` uses it where it can.
         num_samples: The outcomes simulated for each candidate, all candidates sharing the same random draws. By
-            default from 128 for few candidates down to 16 for many; at most 4,096.
+            default from 128 for few candidates down to 8 for many; at most 4,096.
         n_jobs: joblib workers for long lists of candidates; by default ``gcm.config.default_n_jobs``.
 
     Returns:

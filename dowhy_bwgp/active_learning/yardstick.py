@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -16,9 +16,9 @@ from dowhy_bwgp.active_learning.checks import amount
 from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, in_order
 from dowhy_bwgp.mechanisms.frames import column_of, read_frame
-from dowhy_bwgp.queries.worlds import check_nodes
+from dowhy_bwgp.queries.arguments import check_nodes
 
-Domains = Mapping[Any, Any] | pd.DataFrame
+Domains: TypeAlias = Mapping[Any, Any] | pd.DataFrame
 
 _QUADRATURE_POINTS = 256
 _MAX_FRAME_POINTS = 1024
@@ -68,11 +68,12 @@ def target_variance(mechanism: PosteriorMechanism) -> float:
     """The variance of a node's training values, in the units of its risk. Wild values do not count."""
     column = mechanism.schema.target  # type: ignore[union-attr]
     numbers = column.read(mechanism.training_targets)
+    if not np.ptp(numbers):
+        # A node that has not moved yet still may, and its size is the only hint of how far.
+        return 1.0 if column.levels else float(numbers[0] ** 2) or 1.0
     if column.kind == "unordered":
-        variance = 1 - np.square(np.bincount(numbers.astype(np.intp)) / len(numbers)).sum()
-    else:
-        variance = _tame(numbers).var() if np.ptp(numbers) else 0.0
-    return float(variance) or float(mechanism.posteriors[0].y_scale) ** 2
+        return float(1 - np.square(np.bincount(numbers.astype(np.intp)) / len(numbers)).sum())
+    return float(_tame(numbers).var())
 
 
 def _weights(
@@ -131,7 +132,7 @@ def _default_domain(column: Column, seen: list[Values], settings: list[Any]) -> 
 def _tame(numbers: Floats) -> Floats:
     low, high = np.quantile(numbers, [0.1, 0.9])
     reach = _WILD * (high - low) or np.inf
-    return numbers[(numbers >= low - reach) & (numbers <= high + reach)]
+    return np.extract((numbers >= low - reach) & (numbers <= high + reach), numbers)
 
 
 def _quadrature(domains: list[tuple[Column, tuple[float, float] | list[Any]]]) -> Values:

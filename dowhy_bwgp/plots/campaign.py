@@ -3,9 +3,12 @@
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from dowhy_bwgp.plots.panels import MODEL_COLOUR, WARNING_COLOUR
 
 # Of values that should fall inside their 90% interval, fewer than this share did.
-_SURPRISE = 0.6
+_SURPRISE = 0.5
 
 
 def plot_campaign(first_risk: float, history: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -15,12 +18,18 @@ def plot_campaign(first_risk: float, history: pd.DataFrame, ax: Axes | None = No
     # The experiments of a batch share one refit, which is drawn once, at the spend of them all.
     batches = history.groupby(history["risk"].ne(history["risk"].shift()).cumsum())
     refits = batches.agg({"spend": "last", "risk": "last", "coverage": "mean"})
-    ax.plot([0.0, *refits["spend"]], [first_risk, *refits["risk"]], marker="o", markersize=4, label="Expected risk")
+    spends, risks = [0.0, *refits["spend"]], [first_risk, *refits["risk"]]
+    ax.plot(spends, risks, color=MODEL_COLOUR, marker="o", markersize=4, label="Expected risk")
     surprises = refits[refits["coverage"] < _SURPRISE]
     if len(surprises):
-        label = f"Under {_SURPRISE:.0%} of new values in their 90% interval"
-        ax.scatter(surprises["spend"], surprises["risk"], s=110, facecolors="none", edgecolors="tab:red", label=label)
+        label = "Most new values missed their 90% interval"
+        ax.scatter(
+            surprises["spend"], surprises["risk"], s=110, facecolors="none", edgecolors=WARNING_COLOUR, label=label
+        )
         ax.legend(frameon=False)
     ax.set(xlabel="Spend", ylabel="Expected risk", yscale="log")
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(risks) < 1000 * min(risks) else (1,)))
+    ax.yaxis.set_minor_formatter(NullFormatter())
     ax.grid(alpha=0.3)
     return ax
