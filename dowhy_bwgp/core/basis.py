@@ -30,7 +30,7 @@ class Basis:
 
     @property
     def num_trend(self) -> int:
-        return 1 + self.anchors.shape[1]
+        return 1 + self.anchors.shape[1] + len(self.kernel.products)
 
     @property
     def size(self) -> int:

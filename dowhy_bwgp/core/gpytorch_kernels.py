@@ -45,7 +45,7 @@ def default_kernel(num_parents: int) -> kernels.Kernel:
     matern = kernels.MaternKernel(
         nu=2.5, ard_num_dims=num_parents, lengthscale_prior=around(length, 1.2), lengthscale_constraint=logarithmic()
     )
-    scaled = kernels.ScaleKernel(matern, outputscale_prior=around(0.3, 2.5), outputscale_constraint=logarithmic())
+    scaled = kernels.ScaleKernel(matern, outputscale_prior=around(0.1, 2.3), outputscale_constraint=logarithmic())
     kernel = (linear + scaled).double()
     linear.variance, matern.lengthscale, scaled.outputscale = 0.3 / num_parents, length, 0.3
     return kernel

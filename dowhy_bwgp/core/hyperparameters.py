@@ -1,7 +1,8 @@
 """The kernel's hyperparameters, by maximum marginal likelihood under their GPyTorch priors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
@@ -20,6 +21,9 @@ from .tensors import DTYPE
 MIN_NOISE_VARIANCE = 1e-8
 _RAW_BOUNDS = (-20.0, 9.0)
 _MAX_BLOCKS = 8
+_MAX_QUADRATIC_PARENTS = 6
+# A wrong parabola does much harm beyond the data, so the prior odds are against it.
+_QUADRATIC_LOG_ODDS = 2.5
 # Makes the line search step back. An infinite loss would end it.
 _HOPELESS = -1e12
 
@@ -47,6 +51,7 @@ class KernelTuner:
         )
         # The intercept's prior variance. A kernel that is used as given gets none.
         self.constant = 1.0 if settings.fit_hyperparameters else 0.0
+        self.products: tuple[tuple[int, int], ...] = ()
         self.fixed: KernelSpec | None = None
         given, _ = read_kernel(self.kernel, self.num_parents, self.constant)
         if not settings.fit_hyperparameters:
@@ -58,8 +63,7 @@ class KernelTuner:
         return parameters_to_vector(self.parameters).detach() if self.parameters else torch.zeros(0, dtype=DTYPE)
 
     def spec(self, raw: Tensor) -> KernelSpec:
-        vector_to_parameters(raw.clone(), self.parameters)
-        return self.fixed or read_kernel(self.kernel, self.num_parents, self.constant)[0]
+        return self._read(raw)[0]
 
     def gram(self, x: Tensor) -> Tensor:
         """The differentiable kernel matrix, at the current parameters."""
@@ -118,19 +122,39 @@ class KernelTuner:
         raw, converged = torch.tensor(result.x[:-1]), result.get("nit", 0) < max_steps
         return Tuned(raw, math.exp(result.x[-1]), trace[-1], tuple(trace), converged)
 
+    def try_quadratic(self, linear: Tuned, x: Tensor, y: Tensor, block_rows: int, learn_noise: bool) -> Tuned:
+        """Add a quadratic trend if the evidence for it is strong, and return the hyperparameters that then hold."""
+        num_values = [len(column.unique()) for column in x.T]
+        varying = [column for column, count in enumerate(num_values) if count > 1]
+        if not 0 < len(varying) <= _MAX_QUADRATIC_PARENTS:
+            return linear
+        self.products = tuple(
+            (a, b) for a, b in combinations_with_replacement(varying, 2) if a != b or num_values[a] > 2
+        )
+        start = replace(linear, raw=self.initial)
+        quadratic = self.tune(start, x, y, torch.ones_like(y), block_rows, learn_noise, max_steps=8)
+        if quadratic.objective > linear.objective + _QUADRATIC_LOG_ODDS:
+            return quadratic
+        self.products = ()
+        return linear
+
+    def _read(self, raw: Tensor) -> tuple[KernelSpec, Tensor]:
+        vector_to_parameters(raw.clone(), self.parameters)
+        spec, numbers = read_kernel(self.kernel, self.num_parents, self.constant)
+        return self.fixed or replace(spec, products=self.products), numbers
+
     def _objective(
         self, raw: Tensor, log_noise: float, x: Tensor, y: Tensor, variances: Tensor, blocks: list[Tensor]
     ) -> tuple[float, Tensor]:
         """The log posterior and its gradient in (raw, log noise), which is zero in raw when gradients are off."""
-        vector_to_parameters(raw.clone(), self.parameters)
-        spec, numbers = read_kernel(self.kernel, self.num_parents, self.constant)
+        spec, numbers = self._read(raw)
         log_prior = self.log_prior()
         # The noise's prior is flat in its standard deviation, so that a few rows cannot talk it down to zero.
         value = log_prior.item() + 0.5 * log_noise
         by_numbers, gradient = torch.zeros_like(numbers), torch.zeros(len(raw) + 1, dtype=DTYPE)
         gradient[-1] = 0.5
         for rows in blocks:
-            gram, pull_back = (self.fixed or spec).gram(x[rows])
+            gram, pull_back = spec.gram(x[rows])
             noise = math.exp(log_noise) * variances[rows]
             factor, failed = torch.linalg.cholesky_ex(with_noise(gram, noise))
             if failed:

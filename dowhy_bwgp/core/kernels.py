@@ -69,12 +69,18 @@ class StationaryTerm:
 
 @dataclass(frozen=True)
 class KernelSpec:
-    """k(a, b) = constant + Σᵢ linearᵢ (aᵢ - originᵢ)(bᵢ - originᵢ) + the stationary terms."""
+    """k(a, b) = constant + Σᵢ linearᵢ (aᵢ - originᵢ)(bᵢ - originᵢ) + the stationary terms + a quadratic part.
+
+    Attributes:
+        products: Pairs of columns whose product is a feature, with a variance that is not learnt. So the evidence
+            favours them only where the curvature is strong and really is quadratic.
+    """
 
     constant: float
     linear: Tensor
     origin: Tensor
     terms: tuple[StationaryTerm, ...]
+    products: tuple[tuple[int, int], ...] = ()
 
     @property
     def stationary_variance(self) -> float:
@@ -86,8 +92,12 @@ class KernelSpec:
         return sum((term(a, b) for term in self.terms[1:]), self.terms[0](a, b))
 
     def trend_features(self, x: Tensor) -> Tensor:
-        """Features whose inner product is the constant and linear part."""
-        return torch.cat([x.new_full((len(x), 1), math.sqrt(self.constant)), (x - self.origin) * self.linear.sqrt()], 1)
+        """Features whose inner product is the constant, linear and quadratic part."""
+        features = [x.new_full((len(x), 1), math.sqrt(self.constant)), (x - self.origin) * self.linear.sqrt()]
+        if self.products:
+            left, right = torch.tensor(self.products).T
+            features.append((x[:, left] * x[:, right] - (left == right).double()) * math.sqrt(0.5 / len(left)))
+        return torch.cat(features, 1)
 
     def gram(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The matrix at x, and a function that carries a gradient in it back to the kernel's numbers.
@@ -122,4 +132,4 @@ class KernelSpec:
 
     def describe(self) -> str:
         names = ["RBF" if math.isinf(term.smoothness) else f"Matérn {2 * term.smoothness:.0f}/2" for term in self.terms]
-        return " + ".join(["linear"] * bool(self.linear.any()) + names)
+        return " + ".join(["linear"] * bool(self.linear.any()) + ["quadratic"] * bool(self.products) + names)

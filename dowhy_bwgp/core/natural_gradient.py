@@ -18,14 +18,15 @@ _MAX_LOG_STEP = 1.0
 class Prior:
     """Independent normal priors on the weights. Those of one group share a spread τ, and group -1's are fixed.
 
-    The hyperprior on log τ is τ^floor exp(-τ / 2). The floor keeps τ off zero, where the posterior would claim to
-    know that an effect is absent: a group keeps about that many effective weights, whatever the data.
+    The hyperprior on τ is exponential. Its density in log τ vanishes at zero, where the posterior would claim to know
+    that an effect is absent, so a group keeps about one effective weight whatever the data. Sparse groups are the
+    opposite: each vanishes unless its effect is about two standard errors or more.
     """
 
     mean: Tensor
     spread: Tensor
     groups: Tensor
-    floors: Tensor
+    is_sparse: Tensor
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,12 @@ def _update_spreads(mean: Tensor, root: Tensor, prior: Prior) -> tuple[Prior, Te
     determined = (1 - root[is_learnt].square().sum(1) / spread**2).clamp(min=0)
     freedom = torch.bincount(groups, determined)
     energy = torch.bincount(groups, (mean[is_learnt] / spread).square())
-    ratio = (energy[groups] + prior.floors[is_learnt]) / (freedom[groups] + spread / _TYPICAL_SPREAD)
+    pull, push = energy[groups], freedom[groups]
+    ratio = torch.where(
+        prior.is_sparse[is_learnt],
+        (pull + 0.05) / (4 * push + spread / _TYPICAL_SPREAD),
+        (pull + 1) / (push + spread / _TYPICAL_SPREAD),
+    )
     updated = prior.spread.masked_scatter(is_learnt, spread * ratio.clamp(0.25, 9).sqrt())
     return replace(prior, spread=updated), freedom
 

@@ -17,14 +17,14 @@ from .natural_gradient import Approximation, Prior, ascend
 from .observations import Observations
 from .regression import regress
 from .settings import Settings
-from .structured_warp import LEVEL, LINK, SHAPE, StructuredWarp
+from .structured_warp import BEYOND, LEVEL, LINK, SHAPE, StructuredWarp
 from .tensors import DTYPE, antithetic_normals
 
 BLOCK_ROWS = 300
 _TOLERANCE = 0.3
 _MAX_ANCHORS = 400
 _INITIAL_SPREAD = 0.3
-_LINK_SPREAD = 3.0
+_FIXED_SPREADS = {LINK: 3.0, BEYOND: 0.4}
 
 
 @dataclass(frozen=True)
@@ -133,20 +133,25 @@ class Fitter:
         # Regression on noise-free values of f, at a high precision, moves f to the new basis.
         latent_weights = regress(design.features, start.latent[:, None], 100 * start.precision)[0][0]
         mean = torch.cat([latent_weights, torch.zeros(design.warp.size, dtype=DTYPE)])
-        prior = Prior(torch.zeros_like(mean), torch.ones_like(mean), torch.full(mean.shape, -1), torch.ones_like(mean))
+        prior = Prior(
+            torch.zeros_like(mean),
+            torch.ones_like(mean),
+            torch.full(mean.shape, -1),
+            torch.zeros(mean.shape, dtype=torch.bool),
+        )
         for block in design.warp.blocks:
             span = design.span(block.name)
             mean[span] = start.weights.get(block.name, 0.0)
             if block.name == LEVEL:
                 prior.mean[span], prior.spread[span] = self.level
-            elif block.name == LINK:
-                prior.spread[span] = _LINK_SPREAD
+            elif block.name in _FIXED_SPREADS:
+                prior.spread[span] = _FIXED_SPREADS[block.name]
             else:
                 prior.spread[span] = start.spreads.get(block.name, _INITIAL_SPREAD)
                 prior.groups[span] = block.groups + prior.groups.max() + 1
         if SHAPE in design.warp.parts:
-            # The shape has a group for every bin, and most of them must be free to vanish.
-            prior.floors[design.span(SHAPE)] = 0.1
+            # Chance bumps in the noise's density would pass for information about f.
+            prior.is_sparse[design.span(SHAPE)][2:] = True
             _cover_outliers(design, mean, prior.spread)
         return mean, prior
 

@@ -19,8 +19,9 @@ from .warp_design import design_warp
 Parts = tuple[str, ...]
 
 _ALL_PARTS = (OUTER, SCALE, SHAPE, VARYING_SHAPE)
-_LOG_PRIOR_PER_PART = -1.0
+_LOG_PRIOR = {OUTER: -1.5, SCALE: -1.0, SHAPE: -1.0, VARYING_SHAPE: -2.0}
 _SMALLEST_SHARE = 0.03
+_NO_NOISE = 1e-7
 # Structures are searched on the first rows. The leaders then move on to ten times as many, until all are used.
 _SEARCH_ROWS = 600
 _ROUNDS = (8, 8, 12)
@@ -39,6 +40,9 @@ def fit_structures(
         sizes.insert(0, max(sizes[0] // 10, _SEARCH_ROWS // 2))
     first_rows = data.head(sizes[0])
     start, level = _gaussian_start(first_rows, settings, tuner, previous.components[0].raw_kernel if previous else None)
+    if float(start.precision[0]) > 1 / _NO_NOISE and data.exact.all():
+        # Without noise there is nothing for a warp to shape.
+        optional = ()
     fitter = Fitter(first_rows, tuner, level, generator)
     if previous is None:
         fits = _search(fitter, full, start, required, optional)
@@ -102,13 +106,15 @@ def _gaussian_start(
     known = known_noise(settings, data)
     targets = tamed(data.points)
     tuned = tuner.search(data.x, targets, known, BLOCK_ROWS, previous)
+    if settings.warp and settings.kernel is None and settings.fit_hyperparameters:
+        tuned = tuner.try_quadratic(tuned, data.x, targets, BLOCK_ROWS, learn_noise=known is None)
     noise_variance = tuned.noise_variance
     level = (0.5 * math.log(noise_variance), 3.0 if known is None else 1e-3)
     if not data.exact.any():
         # Intervals say little about the noise when they are wide, and one cut point says nothing.
         noise_variance = max(noise_variance, 0.1 if len(data.cut_points) == 1 else 1e-3)
         level = (0.5 * math.log(noise_variance), 1e-3 if len(data.cut_points) == 1 else 1.0)
-    elif noise_variance < 1e-7:
+    elif noise_variance < _NO_NOISE:
         level = (level[0], 1e-3)
     precision = torch.full_like(targets, 1 / noise_variance)
     basis = select_basis(tuner.spec(tuned.raw), data.x, precision, 0.3, len(data))
@@ -122,7 +128,7 @@ def _ordered(parts: set[str]) -> Parts:
 
 
 def _log_posterior(fit: StructureFit) -> float:
-    return fit.log_evidence + _LOG_PRIOR_PER_PART * len(fit.warp.parts)
+    return fit.log_evidence + sum(_LOG_PRIOR[part] for part in fit.warp.parts)
 
 
 def _leaders(fits: list[StructureFit]) -> list[StructureFit]:

@@ -18,7 +18,7 @@ from .tensors import project
 # The parts that a warp may have. Each also names the block of weights at its heart.
 OUTER, SCALE, SHAPE, VARYING_SHAPE = "target spline", "noise scale", "noise shape", "varying noise shape"
 # The other blocks.
-LEVEL, LINK, DETAIL = "level", "link", "scale detail"
+LEVEL, LINK, DETAIL, BEYOND = "level", "link", "scale detail", "scale beyond the data"
 MODES = ("skew", "tails", "dip")
 
 REACH = 4.0
@@ -45,16 +45,23 @@ class Block:
 
 @dataclass(frozen=True)
 class HiddenLayer:
-    """Unit j is ``gains[j] * cos(frequencies[j] · t + phases[j]) - offsets[j]``, where t is x squashed into ±REACH."""
+    """Unit j is ``gains[j] * cos(frequencies[j] · t + phases[j]) - offsets[j]``, where t is x squashed into ±REACH.
+
+    One more unit for each parent is zero between `lowest` and `highest`, and levels off at ±1 far beyond them. No
+    training row informs its weight, so it makes the doubt grow outside the data.
+    """
 
     frequencies: Tensor
     phases: Tensor
     gains: Tensor
     offsets: Tensor
+    lowest: Tensor
+    highest: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
         squashed = REACH * torch.tanh(x / REACH)
-        return torch.addmm(self.phases, squashed, self.frequencies.T).cos_().mul_(self.gains).sub_(self.offsets)
+        waves = torch.addmm(self.phases, squashed, self.frequencies.T).cos_().mul_(self.gains).sub_(self.offsets)
+        return torch.cat([waves, (x - x.clamp(self.lowest, self.highest)).tanh_()], 1)
 
 
 @dataclass(frozen=True)
@@ -120,7 +127,7 @@ class StructuredWarp:
     def assemble(self, location: Tensor, outputs: dict[str, Tensor]) -> Layers:
         log_scale = outputs[LEVEL]
         if SCALE in outputs:
-            log_scale = log_scale + _log_link(outputs[SCALE], outputs[LINK]) + outputs.get(DETAIL, 0)
+            log_scale = log_scale + _log_link(outputs[SCALE], outputs[LINK]) + outputs[BEYOND] + outputs.get(DETAIL, 0)
         outer = self._outer(outputs[OUTER]) if OUTER in outputs else None
         shape = None
         if SHAPE in outputs:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .observations import Observations
 from .structured_warp import (
+    BEYOND,
     DETAIL,
     LEVEL,
     LINK,
@@ -39,7 +40,7 @@ def identity_warp() -> StructuredWarp:
     """No warp: its one weight is the log of the noise's standard deviation."""
     nothing = torch.zeros(0, dtype=DTYPE)
     level = _constant_block(LEVEL, None, [torch.ones(1, 1, dtype=DTYPE)])
-    return StructuredWarp((), (level,), HiddenLayer(*[nothing] * 4), nothing, nothing, nothing, 0.0)
+    return StructuredWarp((), (level,), HiddenLayer(*[nothing] * 6), nothing, nothing, nothing, 0.0)
 
 
 def design_warp(data: Observations, bins: int, generator: torch.Generator) -> StructuredWarp:
@@ -47,7 +48,9 @@ def design_warp(data: Observations, bins: int, generator: torch.Generator) -> St
     x = data.x[:_SAMPLE_ROWS]
     units = _hidden_units(x, generator)
     phases, gains = torch.tensor([(unit.phase, unit.gain) for unit in units], dtype=DTYPE).T.contiguous()
-    hidden = HiddenLayer(torch.stack([unit.frequency for unit in units]), phases, gains, torch.zeros_like(gains))
+    frequencies = torch.stack([unit.frequency for unit in units])
+    hidden = HiddenLayer(frequencies, phases, gains, torch.zeros_like(gains), data.x.amin(0), data.x.amax(0))
+    parents = torch.arange(x.shape[1])
     spacing = torch.linspace(-1, 1, max(bins, 3) + 1, dtype=DTYPE)
     noise_knots = 3.5 * (0.55 * spacing + 0.45 * spacing**3)
     middles = (noise_knots[1:] + noise_knots[:-1]) / 2
@@ -61,13 +64,14 @@ def design_warp(data: Observations, bins: int, generator: torch.Generator) -> St
         _constant_block(LINK, SCALE, [torch.ones(1, 1, dtype=DTYPE)]),
         _varying_block(SCALE, SCALE, units, SCALE, grouped=True),
         _varying_block(DETAIL, SCALE, units, DETAIL),
+        Block(BEYOND, SCALE, torch.zeros_like(parents), units=len(units) + parents),
         _constant_block(SHAPE, SHAPE, shape_loadings),
         *(_varying_block(mode, VARYING_SHAPE, units, VARYING_SHAPE) for mode in MODES),
     )
     return StructuredWarp(
         (OUTER, SCALE, SHAPE, VARYING_SHAPE),
         tuple(block for block in blocks if len(block.groups)),
-        replace(hidden, offsets=hidden(x).mean(0)),
+        replace(hidden, offsets=hidden(x)[:, : len(units)].mean(0)),
         target_knots,
         noise_knots,
         modes,
