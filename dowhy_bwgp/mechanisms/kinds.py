@@ -169,10 +169,13 @@ def _numeric_column(numbers: Floats, title: str, series: pd.Series) -> tuple[Col
     whole = bool(np.all(levels % 1 == 0))
     few = len(levels) <= min(MAX_RATING_LEVELS, len(numbers) / 3)
     # A rating's top level is well used, while a count thins out and could have gone higher.
-    thins_out = levels[0] == 0 and levels[1] == 1 and counts[-1] <= max(2, 0.02 * len(numbers))
-    if whole and thins_out:
+    rare = counts <= max(2, 0.02 * len(numbers))
+    if whole and levels[0] == 0 and levels[1] == 1 and rare[-1]:
         return Column(title, "count", lower=0.0), "whole numbers that thin out from 0"
-    if few and (whole or np.allclose(np.diff(levels), levels[1] - levels[0], atol=0)):
+    # A rare lowest or highest level belongs to a rating only on a scale near zero. Elsewhere it is the tail of a
+    # measurement, or a wild value, and must not become a level for other rows to land on.
+    closed = np.all(~rare[[0, -1]] | (np.abs(levels[[0, -1]]) < MAX_RATING_LEVELS))
+    if few and closed and (whole or np.allclose(np.diff(levels), levels[1] - levels[0], atol=0)):
         return Column(title, "ordinal", _levels(series)), f"only {len(levels)} different numbers"
     if whole and levels[0] >= 0 and (levels[0] == 0 or np.median(numbers) <= MAX_TYPICAL_COUNT):
         return Column(title, "count", lower=0.0), "whole numbers, none negative"

@@ -43,6 +43,8 @@ def assigned(values, **arguments):
         (pd.qcut(NORMAL, 4), "ordinal", "OrderedLabelMechanism"),
         (rng.poisson(1.0, N), "count", "OrderedMechanism"),
         (rng.poisson(40.0, N), "count", "OrderedMechanism"),
+        (np.round(30 + NORMAL), "count", "OrderedMechanism"),
+        (np.append(10_000, np.arange(N - 1) % 3 + 1), "count", "OrderedMechanism"),
         (SIZES, "unordered", "UnorderedMechanism"),
         (pd.Categorical(rng.integers(3, size=N)), "unordered", "UnorderedMechanism"),
         (rng.choice(["1", "2", "3"], N), "unordered", "UnorderedMechanism"),
