@@ -68,7 +68,9 @@ def select_basis(kernel: KernelSpec, x: Tensor, precision: Tensor, tolerance: fl
     num_rows = len(x)
     candidates = torch.arange(min(num_rows, _MAX_CANDIDATES))
     if num_rows > _MAX_CANDIDATES:
-        outermost = (x * kernel.terms[0].inverse_lengths).square().sum(1).topk(_MAX_CANDIDATES // 6).indices
+        outermost = (
+            (x * sum(term.inverse_lengths for term in kernel.terms)).square().sum(1).topk(_MAX_CANDIDATES // 6).indices
+        )
         candidates = torch.cat([candidates[: -len(outermost)], outermost]).unique()
     x, weight = x[candidates], (precision[candidates] * num_rows / len(candidates)).sqrt()
     gram = kernel.stationary(x, x).mul_(weight).mul_(weight[:, None])

@@ -11,6 +11,7 @@ from torch import Tensor
 from .kernels import KernelSpec, StationaryTerm
 from .tensors import DTYPE
 
+_SECOND_TERM_ROWS = 600
 _HYPERPARAMETER = {
     "RBFKernel": "lengthscale",
     "MaternKernel": "lengthscale",
@@ -28,8 +29,12 @@ _PRIOR_ARGUMENTS = {
 }
 
 
-def default_kernel(num_parents: int) -> kernels.Kernel:
-    """Linear plus Matérn 5/2, for standardised data. The linear part carries a trend beyond the data."""
+def default_kernel(num_parents: int, num_rows: int) -> kernels.Kernel:
+    """Linear plus Matérn 5/2, for standardised data. The linear part carries a trend beyond the data.
+
+    Many rows can show a weak effect beside a strong one. One set of lengths cannot suit both, and would call the
+    weak one noise, so they get a second Matérn term.
+    """
 
     def around(centre: float, spread: float) -> priors.Prior:
         # The mode of a log-normal lies at exp(loc - spread²).
@@ -38,16 +43,27 @@ def default_kernel(num_parents: int) -> kernels.Kernel:
     def logarithmic() -> constraints.Interval:
         return constraints.Positive(transform=torch.exp, inv_transform=torch.log)
 
-    length = 2 * math.sqrt(num_parents)
+    def matern(variance: float, length: float) -> kernels.Kernel:
+        base = kernels.MaternKernel(
+            nu=2.5,
+            ard_num_dims=num_parents,
+            lengthscale_prior=around(length, 1.2),
+            lengthscale_constraint=logarithmic(),
+        )
+        scaled = kernels.ScaleKernel(
+            base, outputscale_prior=around(variance, 2.3), outputscale_constraint=logarithmic()
+        )
+        scaled.double()
+        base.lengthscale, scaled.outputscale = length, 3 * variance
+        return scaled
+
     linear = kernels.LinearKernel(
         ard_num_dims=num_parents, variance_prior=around(0.3 / num_parents, 2.0), variance_constraint=logarithmic()
-    )
-    matern = kernels.MaternKernel(
-        nu=2.5, ard_num_dims=num_parents, lengthscale_prior=around(length, 1.2), lengthscale_constraint=logarithmic()
-    )
-    scaled = kernels.ScaleKernel(matern, outputscale_prior=around(0.1, 2.3), outputscale_constraint=logarithmic())
-    kernel = (linear + scaled).double()
-    linear.variance, matern.lengthscale, scaled.outputscale = 0.3 / num_parents, length, 0.3
+    ).double()
+    linear.variance = 0.3 / num_parents
+    kernel = linear + matern(0.1, 2 * math.sqrt(num_parents))
+    if num_parents > 1 and num_rows > _SECOND_TERM_ROWS:
+        kernel = kernel + matern(0.01, math.sqrt(num_parents))
     return kernel
 
 

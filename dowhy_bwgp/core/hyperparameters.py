@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -20,7 +21,8 @@ from .tensors import DTYPE
 
 MIN_NOISE_VARIANCE = 1e-8
 _RAW_BOUNDS = (-20.0, 9.0)
-_MAX_BLOCKS = 8
+_MIN_BLOCK_ROWS = 500
+_MAX_ROWS = 2000
 _MAX_QUADRATIC_PARENTS = 6
 # A wrong parabola does much harm beyond the data, so the prior odds are against it.
 _QUADRATIC_LOG_ODDS = 2.5
@@ -45,7 +47,7 @@ class KernelTuner:
     def __init__(self, settings: Settings, data: Observations) -> None:
         self.num_parents = data.x.shape[1]
         self.kernel: Kernel = (
-            default_kernel(self.num_parents)
+            default_kernel(self.num_parents, len(data))
             if settings.kernel is None
             else kernel_from_plain(kernel_to_plain(settings.kernel))
         )
@@ -77,29 +79,39 @@ class KernelTuner:
         return sum(terms if self.parameters else (), torch.zeros((), dtype=DTYPE))
 
     def search(
-        self, x: Tensor, y: Tensor, noise_variance: float | None, block_rows: int, previous: Tensor | None = None
+        self,
+        x: Tensor,
+        y: Tensor,
+        variances: Tensor,
+        noise_variance: float | None,
+        previous: Tensor | None = None,
     ) -> Tuned:
-        """Fit the kernel, and the noise unless it is given, from the best of a few starting points."""
-        raws = [self.initial] if previous is None else [self.initial, previous]
+        """Climb from the two most promising of several starts. The noise is learnt unless it is given.
+
+        The likelihood often has one mode that calls a part of the signal noise, and one that does not.
+        """
+        raws = [self.initial] if previous is None or previous.shape != self.initial.shape else [self.initial, previous]
         if self.parameters:
-            # The likelihood often has one mode that calls the signal noise, and one that does not.
             named = [(name, p) for name, p in self.kernel.named_parameters() if p.requires_grad]
             is_length = parameters_to_vector(torch.full_like(p, name.endswith("lengthscale")) for name, p in named)
             raws += [self.initial + math.log(factor) * is_length for factor in (0.1, 0.4)]
-        ones = torch.ones_like(y)
-        blocks = _blocks(x, block_rows)
-        starts = [Tuned(raw, noise) for raw in raws for noise in ([noise_variance] if noise_variance else [0.02, 0.4])]
-        with torch.no_grad():
-            best = max(
-                starts, key=lambda s: self._objective(s.raw, math.log(s.noise_variance), x, y, ones, blocks[:1])[0]
-            )
-        return self.tune(best, x, y, ones, block_rows, learn_noise=noise_variance is None, max_steps=60)
+        first_block = _blocks(x)[:1]
 
-    def tune(
-        self, start: Tuned, x: Tensor, y: Tensor, variances: Tensor, block_rows: int, learn_noise: bool, max_steps: int
-    ) -> Tuned:
+        def best_start(raw: Tensor) -> Tuned:
+            with torch.no_grad():
+                objective, noise = max(
+                    (self._objective(raw, math.log(noise), x, y, variances, first_block)[0], noise)
+                    for noise in ([noise_variance] if noise_variance else [0.02, 0.4])
+                )
+            return Tuned(raw, noise, objective)
+
+        starts = sorted(map(best_start, raws), key=attrgetter("objective"))[-2:]
+        climbs = (self.tune(start, x, y, variances, noise_variance is None, 40) for start in starts)
+        return max(climbs, key=attrgetter("objective"))
+
+    def tune(self, start: Tuned, x: Tensor, y: Tensor, variances: Tensor, learn_noise: bool, max_steps: int) -> Tuned:
         """Climb from `start`, where row i has noise of variance ``noise_variance * variances[i]``."""
-        blocks = _blocks(x, block_rows)
+        blocks = _blocks(x)
         log_noise = math.log(start.noise_variance)
         trace: list[float] = []
         # L-BFGS-B's first step is the gradient itself, so the loss is brought to about unit curvature.
@@ -122,7 +134,7 @@ class KernelTuner:
         raw, converged = torch.tensor(result.x[:-1]), result.get("nit", 0) < max_steps
         return Tuned(raw, math.exp(result.x[-1]), trace[-1], tuple(trace), converged)
 
-    def try_quadratic(self, linear: Tuned, x: Tensor, y: Tensor, block_rows: int, learn_noise: bool) -> Tuned:
+    def try_quadratic(self, linear: Tuned, x: Tensor, y: Tensor, learn_noise: bool) -> Tuned:
         """Add a quadratic trend if the evidence for it is strong, and return the hyperparameters that then hold."""
         num_values = [len(column.unique()) for column in x.T]
         varying = [column for column, count in enumerate(num_values) if count > 1]
@@ -132,7 +144,7 @@ class KernelTuner:
             (a, b) for a, b in combinations_with_replacement(varying, 2) if a != b or num_values[a] > 2
         )
         start = replace(linear, raw=self.initial)
-        quadratic = self.tune(start, x, y, torch.ones_like(y), block_rows, learn_noise, max_steps=8)
+        quadratic = self.tune(start, x, y, torch.ones_like(y), learn_noise, max_steps=8)
         if quadratic.objective > linear.objective + _QUADRATIC_LOG_ODDS:
             return quadratic
         self.products = ()
@@ -176,19 +188,19 @@ def with_noise(gram: Tensor, noise: Tensor) -> Tensor:
     return gram.diagonal_scatter(noise + (1 + 1e-12) * gram.diagonal())
 
 
-def _blocks(x: Tensor, block_rows: int) -> list[Tensor]:
+def _blocks(x: Tensor) -> list[Tensor]:
     """The rows of each term of a composite likelihood: one block while the exact likelihood is cheap.
 
     Random blocks see the long range. Once the rows outnumber them, blocks of neighbours see the fine detail.
     """
     rows = torch.arange(len(x))
-    if len(x) <= block_rows * _MAX_BLOCKS // 2:
-        return list(rows.tensor_split(math.ceil(len(x) / block_rows)))
-    scattered = list(rows[: block_rows * _MAX_BLOCKS // 2].split(block_rows))
-    remaining = rows[block_rows * _MAX_BLOCKS // 2 :]
-    local = []
-    while len(remaining) and len(local) < _MAX_BLOCKS // 2:
+    size = min(max(len(x) // 8, _MIN_BLOCK_ROWS), _MAX_ROWS // 2)
+    if len(x) <= _MAX_ROWS:
+        return list(rows.tensor_split(math.ceil(len(x) / size)))
+    count = _MAX_ROWS // size // 2
+    blocks, remaining = list(rows[: count * size].split(size)), rows[count * size :]
+    for _ in range(count):
         order = (x[remaining] - x[remaining[0]]).square().sum(1).argsort(stable=True)
-        local.append(remaining[order[:block_rows]])
-        remaining = remaining[order[block_rows:]].sort().values
-    return scattered + local
+        blocks.append(remaining[order[:size]])
+        remaining = remaining[order[size:]].sort().values
+    return blocks

@@ -58,6 +58,11 @@ class Observations:
         ends = torch.cat([self.lower, self.upper])
         return ends[ends.isfinite()].unique()
 
+    @property
+    def is_wild(self) -> Tensor:
+        """Whether a row's target is so far from the rest that it says nothing about how they are spread."""
+        return self.points != tamed(self.points, reach=8.0)
+
     def head(self, count: int) -> "Observations":
         return replace(self, x=self.x[:count], lower=self.lower[:count], upper=self.upper[:count])
 
@@ -81,12 +86,12 @@ def standardise(
     return Observations(x, lower, upper, units)
 
 
-def tamed(values: Tensor) -> Tensor:
-    """The values, with any that lie far outside the bulk pulled in to its edge."""
+def tamed(values: Tensor, reach: float = 2.0) -> Tensor:
+    """The values, pulled in to at most `reach` widths of their bulk from it."""
     ordered = values.sort().values
     trimmed = max(1, len(values) // 20)
     low, high = ordered[trimmed], ordered[-1 - trimmed]
-    return values.clamp(low - 2 * (high - low), high + 2 * (high - low)) if high > low else values
+    return values.clamp(low - reach * (high - low), high + reach * (high - low)) if high > low else values
 
 
 def _without_copies(x: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -19,7 +19,6 @@ from .tensors import DTYPE, inverse_root, map_rows, row_chunks
 from .warp_design import identity_warp
 
 MAX_NETWORK_ROWS = 2000
-_EXACT_LIKELIHOOD_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def regress(features: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tenso
 
 def fit_gp(data: Observations, settings: Settings, seed: int, previous: Tensor | None) -> Fit:
     tuner = KernelTuner(settings, data)
-    tuned = tuner.search(data.x, data.lower, known_noise(settings, data), _EXACT_LIKELIHOOD_ROWS, previous)
+    tuned = tuner.search(data.x, data.lower, torch.ones_like(data.lower), known_noise(settings, data), previous)
     basis, means, root = _condition_gp(tuner, tuned.raw, tuned.noise_variance, data, data.lower[:, None])
     level = torch.tensor([[0.5 * math.log(tuned.noise_variance)]], dtype=DTYPE)
     component = Component.build(basis, identity_warp(), level, means, root, tuned.raw, seed)

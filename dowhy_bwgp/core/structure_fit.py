@@ -20,9 +20,10 @@ from .settings import Settings
 from .structured_warp import BEYOND, LEVEL, LINK, SHAPE, StructuredWarp
 from .tensors import DTYPE, antithetic_normals
 
-BLOCK_ROWS = 300
-_TOLERANCE = 0.3
+# The anchors may cost this many nats per root of the number of rows: half a nat at 250 rows.
+_TOLERANCE = 0.03
 _MAX_ANCHORS = 400
+_MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
 _FIXED_SPREADS = {LINK: 3.0, BEYOND: 0.4}
 
@@ -66,9 +67,26 @@ class Fitter:
         """Rounds of at most so many natural-gradient steps, with the kernel tuned between them."""
         fit = self._round(warp, start, rounds[0])
         for steps in rounds[1:]:
-            later = self._round(warp, self._retuned(fit), steps)
-            fit = replace(later, trace=fit.trace + later.trace)
+            later = self._round(warp, self.retuned(fit), steps)
+            # The Gaussian stand-ins can mislead the kernel. A small loss is within the evidence's own noise.
+            if later.log_evidence > fit.log_evidence - 3:
+                fit = replace(later, trace=fit.trace + later.trace)
         return fit
+
+    def retuned(self, fit: StructureFit, thoroughly: bool = False) -> Start:
+        """Replace each row by a Gaussian observation of f with the same pull, and tune the kernel on those."""
+        start, x = fit.start, self.data.x
+        if not self.tuner.parameters:
+            return start
+        variances = 1 / start.precision
+        # A row at a sharp edge of the noise pulls hard, but only until f has moved a little.
+        pulls = (fit.approximation.expansion.row_gradients * variances.sqrt()).clamp(-_MAX_PULL, _MAX_PULL)
+        targets = start.latent + pulls * variances.sqrt()
+        if thoroughly:
+            tuned = self.tuner.search(x, targets, variances, 1.0, start.raw_kernel)
+        else:
+            tuned = self.tuner.tune(Tuned(start.raw_kernel, 1.0), x, targets, variances, False, max_steps=6)
+        return replace(start, raw_kernel=tuned.raw)
 
     def carry_over(self, fit: StructureFit) -> Start:
         """A start on these rows, from a fit to fewer."""
@@ -103,7 +121,8 @@ class Fitter:
 
     def _round(self, warp: StructuredWarp, start: Start, steps: int) -> StructureFit:
         kernel = self.tuner.spec(start.raw_kernel)
-        basis = select_basis(kernel, self.data.x, start.precision, _TOLERANCE, _MAX_ANCHORS)
+        tolerance = _TOLERANCE * math.sqrt(len(self.data))
+        basis = select_basis(kernel, self.data.x, start.precision, tolerance, _MAX_ANCHORS)
         design = Design.build(self.data, basis, warp)
         approximation = ascend(design, *self._initial(design, start), steps, self.generator)
         start = self._continuation(design, approximation, start.raw_kernel)
@@ -117,17 +136,6 @@ class Fitter:
         )
         evidence = evidence if math.isfinite(evidence) else -math.inf
         return StructureFit(basis, warp, approximation, start, evidence, approximation.trace)
-
-    def _retuned(self, fit: StructureFit) -> Start:
-        """Replace each row by a Gaussian observation of f with the same pull, and tune the kernel on those."""
-        start = fit.start
-        if not self.tuner.parameters:
-            return start
-        targets = start.latent + fit.approximation.expansion.row_gradients / start.precision
-        tuned = self.tuner.tune(
-            Tuned(start.raw_kernel, 1.0), self.data.x, targets, 1 / start.precision, BLOCK_ROWS, False, max_steps=6
-        )
-        return replace(start, raw_kernel=tuned.raw)
 
     def _initial(self, design: Design, start: Start) -> tuple[Tensor, Prior]:
         # Regression on noise-free values of f, at a high precision, moves f to the new basis.

@@ -12,7 +12,7 @@ from .mixture import Mixture
 from .observations import Observations, tamed
 from .regression import Fit, known_noise, regress
 from .settings import Settings
-from .structure_fit import BLOCK_ROWS, Fitter, Start, StructureFit
+from .structure_fit import Fitter, Start, StructureFit
 from .structured_warp import LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
 from .warp_design import design_warp
 
@@ -23,7 +23,8 @@ _LOG_PRIOR = {OUTER: -1.5, SCALE: -1.0, SHAPE: -1.0, VARYING_SHAPE: -2.0}
 _SMALLEST_SHARE = 0.03
 _NO_NOISE = 1e-7
 # Structures are searched on the first rows. The leaders then move on to ten times as many, until all are used.
-_SEARCH_ROWS = 600
+_SEARCH_ROWS = 500
+_MANY_ROWS = 3000
 _ROUNDS = (8, 8, 12)
 _LATER_ROUNDS = (8, 12)
 
@@ -37,7 +38,7 @@ def fit_structures(
     required, optional = _available_parts(data, settings)
     sizes = [len(data)]
     while sizes[0] > _SEARCH_ROWS:
-        sizes.insert(0, max(sizes[0] // 10, _SEARCH_ROWS // 2))
+        sizes.insert(0, max(sizes[0] // 10, 3 * _SEARCH_ROWS // 5))
     first_rows = data.head(sizes[0])
     start, level = _gaussian_start(first_rows, settings, tuner, previous.components[0].raw_kernel if previous else None)
     if float(start.precision[0]) > 1 / _NO_NOISE and data.exact.all():
@@ -52,7 +53,7 @@ def fit_structures(
         fits = [fitter.fit(full.restricted(parts), start, _LATER_ROUNDS) for parts in structures]
     for size in sizes[1:]:
         fitter = replace(fitter, data=data.head(size))
-        fits = _grow(fitter, full, _leaders(fits)[:2], _ordered({*required, *optional}))
+        fits = _grow(fitter, full, _leaders(fits)[: 2 if size <= _MANY_ROWS else 1], _ordered({*required, *optional}))
     fits = _leaders(fits)
     components, refinements = zip(*(fitter.finish(fit, settings, seed) for fit in fits), strict=True)
     trace = torch.cat([torch.tensor(fits[0].trace, dtype=torch.float64), refinements[0].trace])
@@ -62,7 +63,8 @@ def fit_structures(
 def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:
     """Try each part alone, then add to the best structure those that may still help."""
     base = fitter.fit(full.restricted(required), start, (8,) if fitter.data.exact.all() else _ROUNDS)
-    if not fitter.data.exact.all():
+    if not fitter.data.exact.all() and not fitter.data.is_wild.any():
+        # The GP through the intervals' middles is only a rough guide.
         start = base.start
     singles = {
         part: fitter.fit(full.restricted(_ordered({*required, part})), start, _LATER_ROUNDS)
@@ -86,8 +88,16 @@ def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts,
 def _grow(fitter: Fitter, full: StructuredWarp, leaders: list[StructureFit], all_parts: Parts) -> list[StructureFit]:
     """Carry the leaders to more rows, beside the whole warp: more rows can show what fewer could not."""
     starts = {fit.warp.parts: fitter.carry_over(fit) for fit in leaders}
-    starts.setdefault(all_parts, starts[leaders[0].warp.parts])
-    return [fitter.fit(full.restricted(parts), start, _LATER_ROUNDS) for parts, start in starts.items()]
+    best = leaders[0].warp.parts
+    # The kernel's composite likelihood sees a few thousand rows at most, so more would not change it.
+    if len(fitter.data) <= 10 * _MANY_ROWS:
+        starts[best] = fitter.retuned(fitter.fit(full.restricted(best), starts[best], _ROUNDS[:1]), thoroughly=True)
+        if OUTER not in best:
+            starts = {parts: replace(start, raw_kernel=starts[best].raw_kernel) for parts, start in starts.items()}
+    fits = {parts: fitter.fit(full.restricted(parts), start, _ROUNDS[-1:]) for parts, start in starts.items()}
+    if all_parts not in fits:
+        fits[all_parts] = fitter.fit(full.restricted(all_parts), fits[best].start, _ROUNDS[-1:])
+    return list(fits.values())
 
 
 def _available_parts(data: Observations, settings: Settings) -> tuple[Parts, Parts]:
@@ -105,9 +115,9 @@ def _gaussian_start(
     """A plain GP through the rows, with wild values pulled in, and the prior for the log noise scale."""
     known = known_noise(settings, data)
     targets = tamed(data.points)
-    tuned = tuner.search(data.x, targets, known, BLOCK_ROWS, previous)
+    tuned = tuner.search(data.x, targets, torch.ones_like(targets), known, previous)
     if settings.warp and settings.kernel is None and settings.fit_hyperparameters:
-        tuned = tuner.try_quadratic(tuned, data.x, targets, BLOCK_ROWS, learn_noise=known is None)
+        tuned = tuner.try_quadratic(tuned, data.x, targets, learn_noise=known is None)
     noise_variance = tuned.noise_variance
     level = (0.5 * math.log(noise_variance), 3.0 if known is None else 1e-3)
     if not data.exact.any():

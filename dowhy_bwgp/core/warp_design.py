@@ -109,13 +109,15 @@ def _target_spline(data: Observations) -> tuple[Tensor, list[Tensor]]:
     In the normal score of the quantile, the log slope of a logarithm is about a line, and a logit's a parabola.
     """
     is_discrete = not data.exact.any()
-    ends = torch.cat([data.lower, data.upper])
+    # A discrete target always has this spline, so a bin out to a wild value would stretch its neighbours' answers.
+    ordinary = ~data.is_wild if is_discrete else slice(None)
+    ends = torch.cat([data.lower[ordinary], data.upper[ordinary]])
     ends = ends[ends.isfinite()].sort().values
     extreme = float(torch.special.ndtri(torch.tensor(1 - 1 / (len(data) + 1))))
     levels = torch.special.ndtr(torch.linspace(-1, 1, 13, dtype=DTYPE) * min(extreme, 3.2))
     knots = ends[(levels * (len(ends) - 1)).round().long()].unique()
-    if is_discrete and len(data.cut_points) <= 20:
-        knots = data.cut_points
+    if is_discrete and len(ends.unique()) <= 20:
+        knots = ends.unique()
     if len(knots) < 2:
         knots = torch.cat([knots, knots + 1])
     points = data.points.sort().values
