@@ -71,7 +71,7 @@ class Component:
         basis, amplitudes = self.basis, self.amplitudes.repeat(2)
         at_anchors = torch.cat(self._waves(basis.anchors), 1) * amplitudes
         interpolant = torch.cholesky_solve(at_anchors, basis.factor).T
-        root = torch.block_diag(basis.on_sections(self.root.T), torch.diag(amplitudes))
+        root: Tensor = torch.block_diag(basis.on_sections(self.root.T), torch.diag(amplitudes))
         root[basis.size :, basis.num_trend : basis.size] = -interpolant
         return root
 

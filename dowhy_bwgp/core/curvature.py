@@ -133,7 +133,9 @@ def _in_statistics(first: Tensor, second: Tensor, exact: Tensor) -> tuple[Tensor
 def _accumulate(design: Design, rows: slice, slope: Tensor, root: Tensor, gradient: Tensor, curvature: Tensor) -> None:
     """Carry slopes (n, outputs) and curvature roots (n, r, outputs) to the weights' upper triangle."""
     varying = [(0, slice(0, design.num_features), design.features[rows])]
-    constant_columns, constant_weights, loadings = [], [], []
+    constant_columns: list[int] = []
+    constant_weights: list[int] = []
+    loadings = []
     column = 1
     for block in design.warp.blocks:
         span = design.span(block.name)

@@ -35,7 +35,8 @@ class StationaryTerm:
 
     def derivative(self, x: Tensor) -> Tensor:
         """The derivative of the matrix at x in the squared scaled distance."""
-        distance = torch.cdist(*[x * self.inverse_lengths] * 2)
+        scaled = x * self.inverse_lengths
+        distance = torch.cdist(scaled, scaled)
         if math.isinf(self.smoothness):
             return distance.square_().mul_(-0.5).exp_().mul_(-0.5 * self.variance)
         distance.mul_(math.sqrt(2 * self.smoothness))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import torch
+from scipy.special import ndtri_exp
 from torch import Tensor
 
 from .spline import Spline
@@ -88,7 +89,10 @@ def truncated_normal(lower: Tensor, upper: Tensor, uniforms: Tensor) -> Tensor:
     """The quantiles of a standard normal that is confined to [lower, upper]."""
     flip = lower + upper > 0
     far, near = torch.where(flip, -upper, lower), torch.where(flip, -lower, upper)
-    level = torch.lerp(torch.special.ndtr(far), torch.special.ndtr(near), torch.where(flip, 1 - uniforms, uniforms))
-    # Where the whole interval underflows, its mass sits at the nearer end.
-    quantile = torch.where(level > 0, torch.special.ndtri(level.clamp(max=1 - 1e-16)).clamp(far, near), near - 1e-3)
+    share = torch.where(flip, 1 - uniforms, uniforms).clamp(1e-16, 1 - 1e-16)
+    # In logs, because the normal's CDF underflows far out in the tail.
+    log_level = torch.logaddexp(
+        torch.special.log_ndtr(far) + (-share).log1p(), torch.special.log_ndtr(near) + share.log()
+    )
+    quantile = torch.as_tensor(ndtri_exp(log_level.clamp(max=-1e-16).numpy()))
     return torch.where(flip, -quantile, quantile).clamp(lower, upper)

@@ -51,6 +51,7 @@ def maximise_elbo(
     log_likelihood: Callable[[Tensor], Tensor],
     size: int,
     *,
+    prior_scale: float,
     initial_scale: float,
     steps: int,
     draws: int,
@@ -58,13 +59,13 @@ def maximise_elbo(
     generator: torch.Generator,
     parameters: Sequence[Tensor] = (),
 ) -> MeanField:
-    """Maximise E_q[log likelihood] - KL(q ‖ N(0, I)), the paper's Eq. 4, over q and any other parameters.
+    """Maximise E_q[log likelihood] - KL(q ‖ N(0, prior_scale² I)), the paper's Eq. 4, over q and any other parameters.
 
     The log likelihood maps weights (draws, size) to (draws,). Nothing enters Pyro's global parameter store.
     """
     mean = torch.zeros(size, dtype=DTYPE, requires_grad=True)
     log_scale = torch.full((size,), math.log(initial_scale), dtype=DTYPE, requires_grad=True)
-    prior = dist.Normal(torch.zeros(size, dtype=DTYPE), 1.0, validate_args=False).to_event(1)
+    prior = dist.Normal(torch.zeros(size, dtype=DTYPE), prior_scale, validate_args=False).to_event(1)
 
     def model() -> None:
         weights = pyro.sample("weights", prior)
@@ -73,7 +74,7 @@ def maximise_elbo(
     def guide() -> None:
         posterior = _AntitheticNormal(mean, log_scale.exp(), validate_args=False)
         posterior.generator = generator
-        pyro.sample("weights", posterior.to_event(1))
+        pyro.sample("weights", dist.Independent(posterior, 1))
 
     elbo = TraceMeanField_ELBO(num_particles=draws, vectorize_particles=True, max_plate_nesting=0)
     optimiser = torch.optim.Adam([mean, log_scale, *parameters], lr=learning_rate)

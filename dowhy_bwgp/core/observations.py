@@ -56,7 +56,8 @@ class Observations:
     def cut_points(self) -> Tensor:
         """The distinct finite ends of the intervals."""
         ends = torch.cat([self.lower, self.upper])
-        return ends[ends.isfinite()].unique()
+        distinct: Tensor = ends[ends.isfinite()].unique()
+        return distinct
 
     @property
     def is_wild(self) -> Tensor:

@@ -148,7 +148,7 @@ class Posterior:
         """Whether a row is beyond a parent's range, or combines the parents more oddly than any training row."""
         low, high, whitening, furthest = self._extent
         x = self.units.x(x)
-        return ((x < low) | (x > high)).any(1) | ((x @ whitening).norm(dim=1) > furthest)
+        return ((x < low) | (x > high)).any(1) | ((x @ whitening).square().sum(1) > furthest**2)
 
     def describe(self) -> str:
         leading = self.mixture.components[0]

@@ -72,20 +72,20 @@ def fit_network(
     known = known_noise(settings, data)
     log_noise = torch.tensor(math.log(known or 0.5), dtype=DTYPE, requires_grad=known is None)
     warp = NetworkWarp((data.x.shape[1], *network.hidden_dims), settings.bins or 8, network.bound, 0.0)
-    prior_scale = math.sqrt(network.prior_variance)
     floor = MIN_NOISE_VARIANCE if known is None else 0.0
 
-    def log_likelihood(standard_weights: Tensor) -> Tensor:
-        latent, log_derivative = warp.spline(data.x, prior_scale * standard_weights[None]).forward(data.lower[:, None])
+    def log_likelihood(weights: Tensor) -> Tensor:
+        latent, log_derivative = warp.spline(data.x, weights[None]).forward(data.lower[:, None])
         factor = torch.linalg.cholesky(with_noise(tuner.gram(data.x), log_noise.exp() + floor))
         whitened: Tensor = torch.linalg.solve_triangular(factor, latent, upper=False)
-        constant = tuner.log_prior() - factor.diagonal().log().sum() - len(data) * LOG_ROOT_TWO_PI
+        constant: Tensor = tuner.log_prior() - factor.diagonal().log().sum() - len(data) * LOG_ROOT_TWO_PI
         return (log_derivative - 0.5 * whitened.square()).sum(0) + constant
 
     posterior = maximise_elbo(
         log_likelihood,
         warp.size,
-        initial_scale=0.1,
+        prior_scale=math.sqrt(network.prior_variance),
+        initial_scale=0.1 * math.sqrt(network.prior_variance),
         steps=settings.steps or 5719,
         draws=settings.draws_per_step or 16,
         learning_rate=settings.learning_rate or 0.03,
@@ -93,7 +93,7 @@ def fit_network(
         parameters=[*tuner.parameters, log_noise],
     )
     normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, warp.size, seed + 1), (0, 0, 0, 1))
-    weights = prior_scale * (posterior.mean + posterior.scale * normals)
+    weights = posterior.mean + posterior.scale * normals
     latent = map_rows(
         lambda x, y: warp.spline(x, weights[None]).forward(y[:, None])[0], 32 * len(weights), data.x, data.lower
     )

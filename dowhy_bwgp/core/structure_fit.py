@@ -105,6 +105,7 @@ class Fitter:
             # Pyro's prior is standard normal on these axes, so the real prior enters as a ratio to it.
             partial(approximation.log_joint_over_q, design),
             design.size,
+            prior_scale=1.0,
             initial_scale=1.0,
             steps=settings.steps or 20,
             draws=settings.draws_per_step or 2 * min(max(2000 // len(self.data), 1), 8),

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+import torch
+from gpytorch import constraints, kernels, priors
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern, WhiteKernel
+
+from dowhy_bwgp.core import BANK_SIZE, Settings, fit_posterior, kernel_from_plain, kernel_to_plain
+from dowhy_bwgp.core.gpytorch_kernels import read_kernel
+
+
+def rows(count, dims=2, noise=0.3):
+    rng = np.random.default_rng(0)
+    x = 3 + rng.normal(size=(count, dims))
+    return x, 2 + np.sin(2 * x[:, 0]) + x[:, -1] + noise * rng.normal(size=count)
+
+
+def fit(x, y, **settings):
+    return fit_posterior(torch.tensor(x), torch.tensor(y), torch.tensor(y), Settings(warp=False, **settings), seed=0)
+
+
+def scaled(base, length, variance):
+    kernel = kernels.ScaleKernel(base).double()
+    base.lengthscale, kernel.outputscale = (torch.tensor(value, dtype=torch.float64) for value in (length, variance))
+    return kernel
+
+
+def twin_kernels(name):
+    if name == "rbf":
+        return scaled(kernels.RBFKernel(), 0.9, 4.0), 4.0 * RBF(0.9)
+    linear = kernels.LinearKernel().double()
+    linear.variance = 0.5
+    return linear + scaled(kernels.MaternKernel(nu=name), 1.5, 2.0), 0.5 * DotProduct(0) + 2.0 * Matern(1.5, nu=name)
+
+
+@pytest.mark.parametrize(("name", "count"), [("rbf", 60), (0.5, 60), (1.5, 60), (2.5, 60), ("rbf", 900), (2.5, 900)])
+def test_posterior_matches_scikit_learn(name, count):
+    (x, y), (ours, theirs) = rows(count), twin_kernels(name)
+    posterior = fit(x, y, kernel=ours, noise_variance=0.09, fit_hyperparameters=False)
+    points = 3 + 2.5 * np.random.default_rng(1).normal(size=(40, 2))
+    reference = GaussianProcessRegressor(theirs, alpha=0.09, optimizer=None).fit(x, y)
+    mean, covariance = reference.predict(points, return_cov=True)
+    points = torch.tensor(points)
+    np.testing.assert_allclose(posterior.mean(points), mean, atol=1e-3)
+    np.testing.assert_allclose(posterior.covariance(points, points), covariance, atol=1e-4)
+    np.testing.assert_allclose(posterior.variance(points), covariance.diagonal(), atol=1e-4)
+
+
+def test_inducing_points_agree_with_the_exact_posterior():
+    x, y = rows(3200)
+    ours, theirs = twin_kernels(2.5)
+    posterior = fit(x, y, kernel=ours, noise_variance=0.09, fit_hyperparameters=False)
+    assert len(posterior.mixture.components[0].basis.anchors) < len(x)
+    points = 3 + np.random.default_rng(1).normal(size=(40, 2))
+    mean, sd = GaussianProcessRegressor(theirs, alpha=0.09, optimizer=None).fit(x, y).predict(points, return_std=True)
+    assert (np.abs(posterior.mean(torch.tensor(points)).numpy() - mean) < 0.02 * sd).all()
+
+
+def test_learnt_hyperparameters_match_scikit_learn():
+    x, y = rows(200)
+    x, y = (x - x.mean(0)) / x.std(0, ddof=1), (y - y.mean()) / y.std(ddof=1)
+    posterior = fit(x, y, kernel=kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=2)))
+    theirs = ConstantKernel() * RBF([1, 1]) + ConstantKernel(1, "fixed") + WhiteKernel()
+    reference = GaussianProcessRegressor(theirs).fit(x, y)
+    assert posterior.noise_variance == pytest.approx(reference.kernel_.k2.noise_level, rel=0.02)
+    np.testing.assert_allclose(posterior.mean(torch.tensor(x)), reference.predict(x), atol=0.01)
+
+
+@pytest.mark.parametrize("dims", [1, 2, 5])
+@pytest.mark.parametrize("name", ["rbf", 1.5, 2.5])
+def test_draws_have_the_exact_spread_near_and_far_from_the_data(name, dims):
+    x, y = rows(100, dims)
+    posterior = fit(x, y, kernel=twin_kernels(name)[0], noise_variance=0.09, fit_hyperparameters=False)
+    points = torch.tensor(3 + np.random.default_rng(1).normal(size=(60, dims)) * np.geomspace(0.3, 6, 60)[:, None])
+    draws = posterior.value_table(points, torch.zeros(1, 1, dtype=torch.float64), torch.arange(BANK_SIZE))
+    # About 100 frequencies estimate a variance to 14%, so a standard deviation to 7%.
+    np.testing.assert_allclose(draws.std(1) / posterior.variance(points).sqrt(), 1, atol=0.21)
+    np.testing.assert_allclose(draws.mean(1), posterior.mean(points), atol=1e-6)
+
+
+def composite_kernel():
+    bounded = kernels.RBFKernel(active_dims=[0, 2], ard_num_dims=2, lengthscale_constraint=constraints.Interval(0.5, 4))
+    inner = kernels.LinearKernel(ard_num_dims=3) + kernels.MaternKernel(nu=0.5, active_dims=[1])
+    rough = kernels.MaternKernel(nu=1.5, lengthscale_prior=priors.GammaPrior(3.0, 6.0))
+    return (kernels.ScaleKernel(bounded) + kernels.ScaleKernel(inner) + rough + kernels.MaternKernel()).double()
+
+
+def test_kernel_values_and_gradients_match_gpytorch():
+    kernel, x = composite_kernel(), torch.tensor(rows(30, 3)[0])
+    spec, numbers = read_kernel(kernel, 3, 0.0)
+    (matrix, pull_back), theirs = spec.gram(x), kernel(x).to_dense()
+    torch.testing.assert_close(matrix, theirs, atol=1e-6, rtol=0)
+    sensitivity = torch.cos(x @ x.T).fill_diagonal_(0)
+    ours = torch.autograd.grad(pull_back(sensitivity) @ numbers, list(kernel.parameters()))
+    torch.testing.assert_close(ours, torch.autograd.grad((sensitivity * theirs).sum(), list(kernel.parameters())))
+
+
+def test_stored_kernel_keeps_values_bounds_and_priors():
+    kernel, x = composite_kernel(), torch.tensor(rows(30, 3)[0])
+    copy = kernel_from_plain(kernel_to_plain(kernel))
+    torch.testing.assert_close(copy(x).to_dense(), kernel(x).to_dense())
+    assert copy.kernels[0].base_kernel.raw_lengthscale_constraint.upper_bound == 4
+    assert [(prior.concentration, prior.rate) for _, _, prior, _, _ in copy.named_priors()] == [(3, 6)]
+
+
+def test_a_fit_obeys_bounds_and_leaves_the_kernel_alone():
+    kernel = kernels.ScaleKernel(kernels.RBFKernel(lengthscale_constraint=constraints.Interval(3.0, 4.0)))
+    posterior = fit(*rows(80), kernel=kernel)
+    assert kernel.base_kernel.lengthscale.item() == 3.5
+    assert 3 <= 1 / posterior.mixture.components[0].basis.kernel.terms[0].inverse_lengths[0] < 3.2
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (kernels.PeriodicKernel(), "but got PeriodicKernel"),
+        (kernels.RBFKernel() * kernels.LinearKernel(), "but got ProductKernel"),
+        (kernels.RBFKernel(ard_num_dims=3), "ard_num_dims=3, but acts on 2"),
+        (kernels.RBFKernel(active_dims=[2]), "there are 2 parent columns"),
+    ],
+)
+def test_unusable_kernels_are_named(kernel, message):
+    with pytest.raises(ValueError, match=message):
+        fit(*rows(20), kernel=kernel)
+
+
+def test_copied_rows_are_not_proof_of_no_noise():
+    x, y = rows(60)
+    assert fit(np.tile(x, (3, 1)), np.tile(y, 3)).noise_variance == fit(x, y).noise_variance
+
+
+def test_repeats_count_when_chance_explains_them():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(3, size=(400, 1)).astype(float), (rng.random(400) < 0.1).astype(float)
+    assert fit(x, y).mean(torch.tensor(x)).mean() == pytest.approx(y.mean(), abs=0.005)

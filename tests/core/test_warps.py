@@ -1,0 +1,83 @@
+import math
+
+import pytest
+import torch
+from pyro.distributions.transforms.spline import ConditionedSpline
+from scipy import stats
+
+from dowhy_bwgp.core import Settings
+from dowhy_bwgp.core.layers import Layers, log_normal_mass, truncated_normal
+from dowhy_bwgp.core.network_warp import NetworkWarp
+from dowhy_bwgp.core.observations import standardise
+from dowhy_bwgp.core.spline import Spline, cumulative
+from dowhy_bwgp.core.warp_design import design_warp
+
+
+def normals(*shape, seed=0):
+    return torch.randn(*shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+
+
+def random_layers(kind, x):
+    if kind == "paper":
+        warp = NetworkWarp((2, 10, 10), bins=8, bound=3.0, log_noise_scale=-0.5)
+    else:
+        y, generator = normals(len(x), seed=1).exp(), torch.Generator().manual_seed(0)
+        warp = design_warp(standardise(x, y, y, Settings(), generator), 15, generator)
+    index = torch.arange(5).expand(len(x), 5)
+    return warp.layers(x, normals(len(x), 5, seed=2), 0.3 * normals(5, warp.size, seed=3), index)
+
+
+@pytest.mark.parametrize("kind", ["default", "paper"])
+def test_jacobian_matches_autograd(kind):
+    y = (4 * normals(300, 5, seed=4)).requires_grad_()
+    noise, log_derivative = random_layers(kind, normals(300, 2)).noise(y)
+    torch.testing.assert_close(log_derivative.exp(), torch.autograd.grad(noise.sum(), y)[0], rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["default", "paper"])
+@pytest.mark.parametrize("spread", [1, 1e6])
+def test_value_inverts_noise(kind, spread):
+    layers, y = random_layers(kind, normals(300, 2)), spread * normals(300, 5, seed=4)
+    torch.testing.assert_close(layers.value(layers.noise(y)[0]), y, rtol=1e-10, atol=1e-10)
+
+
+def test_spline_matches_pyro_between_the_knots():
+    widths, heights, inner = normals(1, 8).softmax(1), normals(1, 8, seed=1).softmax(1), normals(1, 7, seed=2).exp()
+    theirs = ConditionedSpline(lambda: (widths, heights, inner, None), bound=3.0, order="quadratic")
+    # Pyro adds a thousandth to every bin and derivative.
+    inputs, outputs = (6 * cumulative(1e-3 + (1 - 8e-3) * shares[0]) - 3 for shares in (widths, heights))
+    ours = Spline(inputs, outputs, torch.nn.functional.pad(inner[0] + 1e-3, (1, 1), value=1 - 1e-3))
+    points = torch.linspace(-2.99, 2.99, 200, dtype=torch.float64)
+    torch.testing.assert_close(ours.forward(points)[0], theirs(points[:, None])[:, 0])
+
+
+def test_spline_is_exact_beside_its_knots():
+    knots = cumulative((3 * normals(8)).exp())
+    spline = Spline(knots, cumulative(normals(8, seed=1).exp()), (3 * normals(9, seed=2)).exp())
+    points = torch.cat([knots + offset for offset in (-5e-7, 0, 5e-7)])
+    images, log_derivative = spline.forward(points)
+    assert log_derivative.isfinite().all()
+    torch.testing.assert_close(spline.inverse(images), points, rtol=0, atol=1e-10)
+
+
+def test_paper_warp_is_the_identity_at_zero_weights():
+    warp, y = NetworkWarp((2, 4, 4), 8, 6.0, 0.0), 5 * normals(50, 1)
+    spline = warp.spline(normals(50, 2), torch.zeros(1, 1, warp.size, dtype=torch.float64))
+    torch.testing.assert_close(spline.forward(y)[0], y)
+
+
+def test_interval_likelihood_matches_scipy():
+    lower = torch.tensor([-torch.inf, -1.0, 0.5, 2.0], dtype=torch.float64)
+    upper = torch.tensor([0.0, 3.0, 0.5, torch.inf], dtype=torch.float64)
+    layers = Layers(*torch.tensor([1.0, 0.5], dtype=torch.float64))
+    normal = stats.norm(1, math.exp(0.5))
+    expected = [normal.cdf(0), normal.cdf(3) - normal.cdf(-1), normal.pdf(0.5), normal.sf(2)]
+    assert layers.log_likelihood(lower, upper).exp().tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(-1, 2), (9, 10), (-30, -29)])
+def test_normal_intervals_hold_far_in_the_tails(lower, upper):
+    ends, levels = torch.tensor([lower, upper], dtype=torch.float64), torch.tensor([0.1, 0.5, 0.9], dtype=torch.float64)
+    truth = stats.truncnorm(lower, upper)
+    assert truncated_normal(*ends, levels).tolist() == pytest.approx(truth.ppf(levels))
+    assert log_normal_mass(*ends).item() == pytest.approx(stats.norm.logpdf(lower) - truth.logpdf(lower))
