@@ -58,8 +58,8 @@ def test_density_cdf_moments_and_samples_agree(fits, name):
     assert posterior.cdf(x[:2], grid[[0, -1]]).tolist() == pytest.approx([0.2, 0.9], abs=0.015)
     assert torch.trapezoid(posterior.log_likelihood(x[:200], grid, grid).exp(), grid) == pytest.approx(0.7, abs=0.015)
     means, variances = posterior.moments(x[:1], torch.arange(1024))
-    assert means.mean() == pytest.approx(values.mean(), abs=4 * values.std().item() / count**0.5)
-    assert variances.mean() + means.var() == pytest.approx(values.var(), rel=0.08)
+    assert means.mean().item() == pytest.approx(values.mean().item(), abs=4 * values.std().item() / count**0.5)
+    assert (variances.mean() + means.var()).item() == pytest.approx(values.var().item(), rel=0.08)
 
 
 def test_stored_posterior_answers_the_same(fits):
