@@ -23,12 +23,12 @@ import dowhy_bwgp as bwgp
 from dowhy_bwgp.active_learning import Campaign
 
 NUM_OBSERVED = 20
-POLICIES = {"ours": "Suggested", "unguarded": "Suggested, no guard", "random": "Random", "observe": "Observing only"}
+POLICIES = {"ours": "Suggested", "random": "Random", "observe": "Observing only"}
 MECHANISMS = {"known": "Known hyperparameters", "gp": "GP, learnt", "bwgp": "BW-GP, learnt"}
 # Experiments between refits. The slower settings go in batches.
-BATCH_SIZES = {"chain": {"known": 1, "gp": 1, "bwgp": 2}, "dag": {"known": 5, "gp": 5, "bwgp": 5}}
-# With known hyperparameters the baselines run on for this many budgets, to see when they catch up.
-OVERTIME = 6
+BATCH_SIZES = {"chain": {"known": 1, "gp": 1, "bwgp": 5}, "dag": {"known": 5, "gp": 5, "bwgp": 10}}
+# With known hyperparameters random choice runs on for this many budgets, to see when it catches up.
+OVERTIME = 5
 
 
 def make_model(problem: Problem, mechanism: str, data: pd.DataFrame) -> gcm.InvertibleStructuralCausalModel:
@@ -43,10 +43,10 @@ def make_model(problem: Problem, mechanism: str, data: pd.DataFrame) -> gcm.Inve
     return model
 
 
-def follow_suggestions(problem, model, data, rng, exploration: float, batch_size: int) -> dict[float, float]:
+def follow_suggestions(problem, model, data, rng, batch_size: int) -> dict[float, float]:
     """Run a campaign, and return the loss at each checkpoint."""
     options = {"cost": problem.cost, "domains": problem.domains, "weights": dict.fromkeys(problem.equations, 1.0)}
-    campaign = Campaign(model, data, problem.candidates, exploration=exploration, **options)
+    campaign = Campaign(model, data, problem.candidates, **options)
     losses = {0: problem.loss(model)}
     for checkpoint in problem.checkpoints:
         campaign.budget = checkpoint
@@ -76,11 +76,13 @@ def run(problem: Problem, mechanism: str, policy: str, seed: int, batch_size: in
     rng = np.random.default_rng(seed)
     data = problem.run({}, rng, NUM_OBSERVED)
     model = make_model(problem, mechanism, data)
-    if policy in ("ours", "unguarded"):
-        return follow_suggestions(problem, model, data, rng, float(policy == "ours"), batch_size)
+    if policy == "ours":
+        return follow_suggestions(problem, model, data, rng, batch_size)
     step, budget = problem.checkpoints[0], problem.checkpoints[-1]
-    checkpoints = list(range(step, budget * (OVERTIME if mechanism == "known" else 1) + 1, step))
-    return choose_blindly(problem, model, data, rng, problem.candidates if policy == "random" else [{}], checkpoints)
+    checkpoints = list(range(step, budget * (OVERTIME if (mechanism, policy) == ("known", "random") else 1) + 1, step))
+    if policy == "observe":
+        return choose_blindly(problem, model, data, rng, [{}], [budget] if mechanism == "bwgp" else checkpoints)
+    return choose_blindly(problem, model, data, rng, problem.candidates, checkpoints)
 
 
 def read_results(folder: Path) -> pd.DataFrame:
@@ -115,7 +117,7 @@ def plot(results: pd.DataFrame, path: Path) -> None:
     figure, axes = plt.subplots(len(PROBLEMS), len(MECHANISMS), figsize=(11, 6), sharey="row", layout="constrained")
     for ax, (problem, mechanism) in zip(axes.flat, itertools.product(PROBLEMS, MECHANISMS), strict=True):
         runs = results[(results.problem == problem) & (results.mechanism == mechanism)]
-        for colour, (policy, name) in zip(["C0", "C9", "C1", "C7"], POLICIES.items(), strict=True):
+        for colour, (policy, name) in zip(["C0", "C1", "C7"], POLICIES.items(), strict=True):
             # All policies start from the same fit.
             shown = runs[(runs.policy == policy) | ((runs.policy == "ours") & (runs.spend == 0))]
             curve = shown.groupby("spend").loss.agg(["mean", "sem"])
@@ -152,7 +154,7 @@ def main(arguments: list[str] | None = None) -> None:
         options.mechanisms, options.problems, seeds, options.policies
     ):
         path = options.results / f"{name}-{mechanism}-{policy}-{seed}.json"
-        if path.exists() or (policy == "unguarded" and mechanism != "gp") or time.process_time() > 60 * options.minutes:
+        if path.exists() or time.process_time() > 60 * options.minutes:
             continue
         start = time.process_time()
         losses = run(PROBLEMS[name](), mechanism, policy, seed, BATCH_SIZES[name][mechanism])

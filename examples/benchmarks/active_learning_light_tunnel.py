@@ -16,6 +16,7 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pandas as pd
+from active_learning_problems import posterior_mean
 from dowhy import gcm
 from markdown_table import markdown_table
 
@@ -36,7 +37,6 @@ MECHANISMS = {"gp": bwgp.GPMechanism, "bwgp": bwgp.BWGPMechanism}
 POLICIES = {"ours": "Suggested", "random": "Random"}
 NUM_OBSERVED, ROWS_PER_EXPERIMENT, HELD_OUT_PER_REGIME = 20, 5, 200
 CHECKPOINTS = (4, 8, 12)
-DRAWS = np.arange(1024).reshape(-1, 2)[::4].ravel()  # Mirrored pairs of posterior draws, to average over.
 
 
 def read_regimes(folder: Path) -> dict[str, pd.DataFrame]:
@@ -53,8 +53,8 @@ def held_out_error(model: gcm.ProbabilisticCausalModel, rows: pd.DataFrame) -> f
     """The mean over the sensors of the squared error, as a share of the sensor's variance in these rows."""
     errors = []
     for sensor, parents in PARENTS.items():
-        means = model.causal_mechanism(sensor).moments(rows[sorted(parents)], DRAWS)[0]
-        errors.append(np.mean((means.mean(axis=(1, 2)) - rows[sensor]) ** 2) / rows[sensor].var())
+        means = posterior_mean(model.causal_mechanism(sensor), rows[sorted(parents)])
+        errors.append(np.mean((means - rows[sensor]) ** 2) / rows[sensor].var())
     return float(np.mean(errors))
 
 

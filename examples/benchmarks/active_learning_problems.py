@@ -43,9 +43,17 @@ class Problem:
         total = 0.0
         for node, equation in self.equations.items():
             points = self.reach * (2 * qmc.Sobol(len(equation.parents), seed=1).random(256) - 1)
-            estimate = model.causal_mechanism(node).moments(points, np.arange(1024))[0]
-            total += np.mean((estimate.mean(axis=(1, 2)) - equation.function(0.0, *points.T)) ** 2)
+            total += np.mean(
+                (posterior_mean(model.causal_mechanism(node), points) - equation.function(0.0, *points.T)) ** 2
+            )
         return float(total)
+
+
+def posterior_mean(mechanism, parents) -> np.ndarray:
+    """E[y|x], in closed form or else averaged over mirrored pairs of posterior draws."""
+    if mechanism.posterior.is_gaussian:
+        return mechanism.posterior.mean(mechanism.encode_parents(parents)).numpy()
+    return mechanism.moments(parents, np.arange(1024).reshape(-1, 2)[::2].ravel())[0].mean(axis=(1, 2))
 
 
 def chain() -> Problem:

@@ -2,6 +2,7 @@ import copy
 import io
 import pickle
 import pickletools
+from pathlib import Path
 
 import joblib
 import matplotlib.pyplot as plt
@@ -138,3 +139,15 @@ def test_the_stored_form_is_plain_and_a_newer_one_is_refused(start):
     assert not {word for word in words if word.startswith(("torch", "gpytorch", "pyro", "pandas"))}
     with pytest.raises(ValueError, match="Campaign was stored in format 2"):
         Campaign.__new__(Campaign).__setstate__({**campaign.__getstate__(), "format": 2})
+
+
+def test_a_campaign_stored_in_format_1_still_opens_and_goes_on(lab):
+    """The figures are those that the release which wrote the file gave. Do not write the file anew."""
+    campaign = pickle.loads((Path(__file__).parent / "campaign_format_1.pickle").read_bytes())
+    assert campaign.risk().tolist() == pytest.approx([0, 0.977501, 1.304249], rel=1e-4)
+    assert (campaign.pending, campaign.remaining, len(campaign.refused)) == ([({"b": 3.0}, 1)], 6.5, 1)
+    table = campaign.suggest()
+    assert table["intervention"][0] == {"a": -3.0}
+    assert table["risk_reduction"].tolist() == pytest.approx([0.4745, 0.4570, 0.0630, 0.0197, 0.0127], abs=0.01)
+    campaign.record({"b": 3.0}, lab.run({"b": 3.0}))
+    assert campaign.history["spend"].tolist() == [2, 3.5]
