@@ -79,7 +79,7 @@ def find_recourse(
         budget: How many actions to screen per individual. By default 200, and 150 more per node that can matter.
         n_jobs: joblib workers; by default ``gcm.config.default_n_jobs``. It does not change the results.
     """
-    check_count("alternatives", alternatives)
+    check_count("alternatives", alternatives, most=100)
     check_count("budget", budget, least=10, most=100_000)
     specs = read_actionable(actionable)
     _check_frame(observed_data)

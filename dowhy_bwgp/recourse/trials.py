@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dowhy_bwgp.recourse.action_space import Flags, Floats
 
 _PRICE_OF_A_NODE = 0.003  # A further node has to save this share of the cost to be worth mentioning.
+_MOST_SETS = 1000  # Sets are compared in pairs.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def best_of_each_set(actions: Floats, cost: Floats, count: int, slack: float) ->
     is_set = ~np.isnan(actions)
     size = is_set.sum(axis=1)
     order = np.lexsort((size, cost * (1 + _PRICE_OF_A_NODE * size)))
-    leaders = _first_of_each_set(actions, order[np.isfinite(cost[order])])
+    leaders = _first_of_each_set(actions, order[np.isfinite(cost[order])])[:_MOST_SETS]
     contains = ~(~is_set[leaders] @ is_set[leaders].T)
     leaders = leaders[~np.tril(contains, -1).any(axis=1)]
     return leaders[(np.arange(len(leaders)) < count) | (cost[leaders] / slack <= cost[leaders[:1]])]

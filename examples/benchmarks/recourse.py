@@ -7,6 +7,7 @@ its files. The tables print as Markdown. Times are CPU seconds on one thread.
 """
 
 import argparse
+import itertools
 import json
 import math
 import time
@@ -16,19 +17,22 @@ from pathlib import Path
 import torch
 from dowhy import gcm
 from recourse_report import report
-from recourse_runs import METHODS, measure, race_grid_search
+from recourse_runs import METHODS, measure, race_grid_search, repeat_oracle
 from recourse_settings import SETTINGS, fit_model, make_task
 from threadpoolctl import threadpool_limits
 
 # How many individuals also get the grid search, which takes minutes for each on the loan SCM.
 RACES = {"linear": 2, "non-linear": 2, "non-additive": 2, "loan-logistic": 1}
+# The oracle is repeated on other data, to show how much its cost depends on the draw.
+ORACLE_REPEATS = 5
+RUNS = [*METHODS, "repeat", "race"]
 
 
 def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path, help="the folder that keeps the results")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
-    parser.add_argument("--methods", nargs="+", choices=[*METHODS, "race"], default=[*METHODS, "race"])
+    parser.add_argument("--methods", nargs="+", choices=RUNS, default=RUNS)
     parser.add_argument("--individuals", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="tune from 1000 up; use a new folder for each seed")
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no run after this much CPU time")
@@ -47,20 +51,23 @@ def main(arguments=None):
     def model_of(setting, name):
         return fit_model(name, task_of(setting), options.seed)
 
-    for setting in options.settings:
-        races = [f"race-{position}" for position in range(RACES.get(setting, 0))]
-        for name in [name for method in options.methods for name in (races if method == "race" else [method])]:
-            path = options.results / setting / f"{name}.json"
-            if path.exists() or time.process_time() > deadline:
-                continue
-            model = model_of(setting, "bwgp" if name in races else METHODS[name].model)
-            gcm.util.general.set_random_seed(options.seed)
-            if name in races:
-                record = race_grid_search(model, task_of(setting), races.index(name))
-            else:
-                record = measure(METHODS[name], model, task_of(setting))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(record))
+    def run(setting, method, number):
+        if method == "repeat":
+            return repeat_oracle(setting, options.seed + number, options.individuals // 2)
+        model = model_of(setting, "bwgp" if method == "race" else METHODS[method].model)
+        gcm.util.general.set_random_seed(options.seed)
+        if method == "race":
+            return race_grid_search(model, task_of(setting), number)
+        return measure(METHODS[method], model, task_of(setting))
+
+    for setting, method in itertools.product(options.settings, options.methods):
+        for number in range({"race": RACES.get(setting, 0), "repeat": ORACLE_REPEATS}.get(method, 1)):
+            path = options.results / setting / (f"{method}.json" if method in METHODS else f"{method}-{number}.json")
+            if not path.exists() and time.process_time() < deadline:
+                gcm.util.general.set_random_seed(options.seed)
+                record = run(setting, method, number)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(json.dumps(record))
     print(report(options.results))
 
 

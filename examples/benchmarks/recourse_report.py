@@ -70,12 +70,17 @@ def paper_rows(records: dict, setting: str) -> list[dict]:
     return rows
 
 
+def spread(costs: list[float]) -> str:
+    return f"{100 * np.mean(costs):.1f} ({100 * min(costs):.1f} to {100 * max(costs):.1f})" if costs else "-"
+
+
 def oracle_rows(records: dict) -> list[dict]:
     rows = []
     for setting in SETTINGS:
         if record := records.get((setting, "oracle")):
             costs, (_, quoted, sd, _) = valid_costs(record), PAPER[setting, "oracle"]
             error, quoted_error = costs.std() / np.sqrt(len(costs)), sd / np.sqrt(PAPER_INDIVIDUALS)
+            repeats = [run for (name, method), run in records.items() if name == setting and "repeat" in method]
             rows.append(
                 {
                     "Setting": setting,
@@ -83,6 +88,8 @@ def oracle_rows(records: dict) -> list[dict]:
                     "Cost (%) ± s.e.": f"{costs.mean():.1f} ± {error:.1f}",
                     "Paper": f"{quoted} ± {quoted_error:.1f}",
                     "Gap in s.e.": f"{(costs.mean() - quoted) / np.hypot(error, quoted_error):+.1f}",
+                    "Over data sets: our search": spread([run["cost"] for run in repeats]),
+                    "Over data sets: grid": spread([run["grid_cost"] for run in repeats]),
                 }
             )
     return rows

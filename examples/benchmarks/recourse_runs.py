@@ -2,12 +2,13 @@
 
 import itertools
 import time
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from dowhy import gcm
-from recourse_settings import Task
+from recourse_settings import Task, make_task
 from scipy.spatial.distance import cdist, pdist
 
 import dowhy_bwgp as bwgp
@@ -37,6 +38,10 @@ METHODS = {
 
 
 def measure(method: Method, model, task: Task) -> dict:
+    return measure_recourse(method, model, task) | ({} if method.confidence else measure_mmd(method, model, task))
+
+
+def measure_recourse(method: Method, model, task: Task) -> dict:
     """Find recourse for the task's facts, and judge it in the true SCM with each individual's own noise."""
     facts, noise = task.facts[method.facts]
     if method.confidence is None:
@@ -64,7 +69,6 @@ def measure(method: Method, model, task: Task) -> dict:
         "cost": task.cost(facts, result.actions).tolist(),
         "success_probability": summary.success_probability.tolist(),
         "seconds": seconds,
-        **({} if method.confidence else measure_mmd(method, model, task)),
     }
 
 
@@ -86,9 +90,11 @@ def measure_mmd(method: Method, model, task: Task) -> dict:
     for _ in range(MMD_REPEATS):
         (values, truth), (_, other_truth) = redraw(), redraw()
         bandwidth = np.median(pdist(np.vstack([truth, other_truth])))
-        answer = bwgp.counterfactual_distribution(
-            model, values, facts, num_samples=1, noise_correlation=method.noise_correlation
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* no posterior")  # The baselines are not meant to have one.
+            answer = bwgp.counterfactual_distribution(
+                model, values, facts, num_samples=1, noise_correlation=method.noise_correlation
+            )
         sample = answer.samples[facts.columns].to_numpy(dtype=float)
         apart.append(mmd(sample, other_truth, bandwidth))
         paired.append(mmd(sample, truth, bandwidth))
@@ -117,6 +123,34 @@ def grid_search(model, task: Task, fact: pd.DataFrame) -> float:
         if scores.mean() - task.num_sd * scores.std() > 0.5:
             best = min(best, np.hypot.reduce([0, *((action[n] - fact[n].item()) / ranges[n] for n in action)]))
     return float(best)
+
+
+def true_grid_costs(task: Task) -> list[float]:
+    """Each fact's cheapest valid action on the grid of Karimi et al.'s code, which is twice as wide as the data."""
+    training = task.training[task.actionable]
+    ends = zip(2 * training.min() - training.mean(), 2 * training.max() - training.mean(), strict=True)
+    grids = [[np.nan, *np.linspace(low, high, GRID_BINS)] for low, high in ends]
+    actions = pd.DataFrame(itertools.product(*grids), columns=task.actionable)
+    facts, noise = task.facts["training"]
+
+    def cheapest(label) -> float:
+        costs = task.cost(facts.loc[[label] * len(actions)].set_axis(actions.index), actions).sort_values()
+        for start in range(0, len(costs), 1000):
+            batch = costs.iloc[start : start + 1000]
+            copies = noise.loc[[label] * len(batch)].set_axis(batch.index)
+            valid = batch[task.score(task.scm.counterfactuals(actions.loc[batch.index], copies)) > 0.5]
+            if len(valid):
+                return valid.iloc[0]
+        return np.nan
+
+    return [cheapest(label) for label in facts.index]
+
+
+def repeat_oracle(setting: str, seed: int, individuals: int) -> dict:
+    """The oracle's mean cost with new data and a new classifier, by our search and on the grid."""
+    task = make_task(setting, seed, individuals)
+    record = measure_recourse(METHODS["oracle"], task.scm.causal_model(), task)
+    return {"cost": np.array(record["cost"])[record["valid"]].mean(), "grid_cost": np.nanmean(true_grid_costs(task))}
 
 
 def race_grid_search(model, task: Task, position: int) -> dict:

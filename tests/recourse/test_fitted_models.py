@@ -44,6 +44,15 @@ def test_a_posterior_buys_a_safety_margin_that_dowhy_confirms(find, scm, learnt)
     assert (draws.y > 2).mean() == pytest.approx(0.955, abs=0.025)
 
 
+def test_an_answer_beyond_a_mechanisms_data_is_marked(evaluate, learnt, problem):
+    model, data = learnt
+    facts = pd.concat([problem["observed_data"]] * 2, ignore_index=True)
+    beyond = data.x.max() + 0.5
+    assert beyond < problem["reference_data"].x.max()
+    summary = evaluate({"x": [0.5, beyond]}, causal_model=model, observed_data=facts)
+    assert summary.outside_data.tolist() == [False, True]
+
+
 def test_the_warp_follows_noise_that_grows():
     scm = KnownSCM({"x": norm(0, 2), "y": Equation(["x"], lambda u, x: np.exp(0.4 * (x + u)), norm())})
     model = fitted(scm.graph, scm.sample(120, seed=0)[0])

@@ -55,3 +55,11 @@ def test_no_individuals_give_empty_tables(find, problem):
     result = find(["x"], observed_data=problem["observed_data"].head(0))
     assert result.actions.shape == (0, 1)
     assert result.summary().empty and result.effects().empty and result.alternatives().empty
+
+
+def test_the_progress_bar_follows_dowhys_setting(evaluate, problem, capsys, monkeypatch):
+    facts = pd.concat([problem["observed_data"]] * 101, ignore_index=True)
+    for is_shown in (False, True):
+        monkeypatch.setattr(gcm.config, "show_progress_bars", is_shown)
+        evaluate({"x": 2}, observed_data=facts)
+        assert ("Evaluating actions" in capsys.readouterr().err) == is_shown
