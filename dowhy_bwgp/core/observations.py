@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from .copies import is_copy
 from .settings import Settings
 from .tensors import DTYPE
 
@@ -72,7 +72,8 @@ def standardise(
     x: Tensor, lower: Tensor, upper: Tensor, settings: Settings, generator: torch.Generator
 ) -> Observations:
     if settings.fit_hyperparameters:
-        x, lower, upper = _without_copies(x, lower, upper)
+        kept = torch.from_numpy(~is_copy(x.numpy(), lower.numpy(), upper.numpy()))
+        x, lower, upper = x[kept], lower[kept], upper[kept]
     x_centre, x_scale = torch.tensor([_parent_units(column) for column in x.T], dtype=DTYPE).T
     points = _representative_points(lower, upper)
     # A warp can set wild values aside, so they must not set the unit. A plain GP has to absorb them.
@@ -93,23 +94,6 @@ def tamed(values: Tensor, reach: float = 2.0) -> Tensor:
     trimmed = max(1, len(values) // 20)
     low, high = ordered[trimmed], ordered[-1 - trimmed]
     return values.clamp(low - reach * (high - low), high + reach * (high - low)) if high > low else values
-
-
-def _without_copies(x: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The distinct rows, if chance cannot explain the repeats. A GP would take copies as proof of no noise.
-
-    Chance explains them when parents and target are both coarse, or the target is a lookup of a few parent values.
-    """
-    rows = np.column_stack([x.numpy(), lower.numpy(), upper.numpy()])
-    kept = torch.from_numpy(np.sort(np.unique(rows, axis=0, return_index=True)[1]))
-    if len(kept) == len(rows):
-        return x, lower, upper
-    num_parent_values, num_targets = len(np.unique(x.numpy(), axis=0)), len(lower.unique())
-    is_coarse = max(num_parent_values, num_targets) < 0.9 * len(kept)
-    is_lookup = num_parent_values == len(kept) <= 50 and bool((x == x.round()).all())
-    if is_coarse or is_lookup or len(kept) < 5:
-        return x, lower, upper
-    return x[kept], lower[kept], upper[kept]
 
 
 def _parent_units(column: Tensor) -> tuple[float, float]:

@@ -127,9 +127,3 @@ def test_unusable_kernels_are_named(kernel, message):
 def test_copied_rows_are_not_proof_of_no_noise():
     x, y = rows(60)
     assert fit(np.tile(x, (3, 1)), np.tile(y, 3)).noise_variance == fit(x, y).noise_variance
-
-
-def test_repeats_count_when_chance_explains_them():
-    rng = np.random.default_rng(0)
-    x, y = rng.integers(3, size=(400, 1)).astype(float), (rng.random(400) < 0.1).astype(float)
-    assert fit(x, y).mean(torch.tensor(x)).mean() == pytest.approx(y.mean(), abs=0.005)
