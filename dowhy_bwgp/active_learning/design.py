@@ -63,7 +63,7 @@ class Design:
             table = self._table(experiments, gains)
         else:
             if method == "sampling":
-                gains = self._forecast(experiments, []).gains()
+                gains = self._forecast(experiments, 0).gains()
             else:
                 gains = gains_by_dynamic_programming(self.causal_model, self.yardstick, experiments, self.exploration)
             table = self._table(experiments, gains).sort_values("gain_per_cost", ascending=False, kind="stable")
@@ -107,12 +107,13 @@ class Design:
             )
         return within
 
-    def _forecast(self, experiments: Sequence[Experiment], upcoming: Sequence[Experiment]) -> Forecast:
+    def _forecast(self, experiments: Sequence[Experiment], steps: int) -> Forecast:
         forecast = Forecast(
             self.causal_model,
             self.yardstick,
             experiments,
-            [*self.pending, *upcoming],
+            [*self.pending, *(experiments if steps else [])],
+            num_commits=len(self.pending) + steps,
             exploration=self.exploration,
             num_samples=self.num_samples,
             seed=self.seed,
@@ -126,8 +127,8 @@ class Design:
         self, experiments: list[Experiment], steps: int, funds: float, repeat: bool
     ) -> tuple[list[Experiment], Gains, Floats]:
         """Take the best gain per cost again and again. Return the choices, their gains, and the risks after each."""
-        forecast = self._forecast(experiments, experiments)
         costs = np.array([experiment.cost for experiment in experiments])
+        forecast = self._forecast(experiments, math.ceil(min(steps, funds / costs.min())))
         allowed, funds = np.ones(len(experiments), dtype=bool), funds * _BUDGET_SLACK
         chosen: list[Experiment] = []
         by_node, errors, risks = [], [], []

@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from dowhy_bwgp.active_learning.beliefs import Belief
 from dowhy_bwgp.active_learning.candidates import Experiment
 from dowhy_bwgp.active_learning.information import Knowledge, Rows
-from dowhy_bwgp.active_learning.simulation import Simulator, distinct_rows
+from dowhy_bwgp.active_learning.simulation import Indices, Simulator, distinct_rows
 from dowhy_bwgp.active_learning.yardstick import Yardstick
 from dowhy_bwgp.mechanisms.columns import Floats, Values
 from dowhy_bwgp.queries.parallel import progress
@@ -23,6 +23,7 @@ _MAX_LANDMARKS = 256
 _DEFAULT_ROWS_IN_ALL = 4096
 _FLOATS_PER_CHUNK = 2**23
 _FLOATS_KEPT = 2**26
+_MAX_BYTES = 2e9
 
 _State = dict[Hashable, list[Knowledge]]
 
@@ -49,7 +50,7 @@ class Forecast:
     """The value of each of ``experiments``, given the data and any experiments committed to so far.
 
     Each simulated outcome keeps its own account of what the committed experiments taught, since that depends on where
-    their rows fall. ``upcoming`` lists the experiments that may be committed.
+    their rows fall. ``upcoming`` lists the experiments that may be committed, ``num_commits`` at most.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Forecast:
         experiments: Sequence[Experiment],
         upcoming: Sequence[Experiment],
         *,
+        num_commits: int,
         exploration: float,
         num_samples: int | None,
         seed: int,
@@ -67,9 +69,7 @@ class Forecast:
         self._experiments, self._weights = experiments, yardstick.weights
         self._n_jobs = config.default_n_jobs if n_jobs is None else n_jobs
         sizes = np.array([_simulated_rows(experiment) for experiment in experiments])
-        num_outcomes = num_samples or int(np.clip(_DEFAULT_ROWS_IN_ALL // sizes.sum(), 8, 128))
         self._new_simulator = partial(Simulator, causal_model, self._weights, seed=seed)
-        self._simulator = self._new_simulator(num_outcomes, int(sizes.max()))
         self._num_committed = 0
         landmarks = self._landmarks([*upcoming, *experiments]) if upcoming or sizes.max() > 1 else {}
         self._beliefs = {
@@ -78,6 +78,9 @@ class Forecast:
         }
         self._state = {node: belief.today() for node, belief in self._beliefs.items()}
         widths = [sum(len(part.spectrum) for part in parts) for parts in self._state.values()]
+        committed_rows = num_commits * max(map(_simulated_rows, upcoming), default=0)
+        num_outcomes = _num_outcomes(num_samples, sizes, self._state, committed_rows)
+        self._simulator = self._new_simulator(num_outcomes, int(sizes.max()))
         self._chunks = []
         for size in np.unique(sizes):
             members = np.flatnonzero(sizes == size)
@@ -123,16 +126,33 @@ class Forecast:
         interventions = list({repr(other.intervention): other.intervention for other in experiments}.values())
         interventions = interventions[:: -(-len(interventions) // _MAX_LANDMARKS)]
         num_outcomes = min(MAX_SIMULATED_ROWS, _MAX_LANDMARKS // len(interventions))
-        values = self._new_simulator(num_outcomes, 1).run(interventions, 1)
+        simulator = self._new_simulator(num_outcomes, 1)
+        values = simulator.run(interventions, 1)
         landmarks = {}
         for node in self._weights:
-            columns = [values[parent].ravel() for parent in self._simulator.parents[node]]
+            columns = [values[parent].ravel() for parent in simulator.parents[node]]
             landmarks[node] = np.column_stack(columns)[distinct_rows(columns)[0]]
         return landmarks
 
 
 def _simulated_rows(experiment: Experiment) -> int:
     return min(experiment.rows, MAX_SIMULATED_ROWS)
+
+
+def _num_outcomes(requested: int | None, sizes: Indices, state: _State, committed_rows: int) -> int:
+    """Choose how many outcomes to simulate, within the memory that cannot be split into chunks."""
+    widths = [[len(part.spectrum) for part in parts] for parts in state.values()]
+    remembered = sum(width * min(2 * width, committed_rows) for node in widths for width in node)
+    # Working on one experiment takes about six copies of its rows' features.
+    bytes_each = 8 * (remembered + 6 * int(sizes.max()) * max(256, *map(sum, widths)))
+    most = int(_MAX_BYTES // bytes_each)
+    num_outcomes = requested or max(2, min(most, int(np.clip(_DEFAULT_ROWS_IN_ALL // sizes.sum(), 8, 128))))
+    if num_outcomes > most:
+        raise ValueError(
+            f"Simulating {num_outcomes:,} outcomes would take {num_outcomes * bytes_each / 1e9:.1f} GB, but the limit "
+            f"is {_MAX_BYTES / 1e9:g} GB. Lower num_samples, plan fewer steps, or name a target."
+        )
+    return num_outcomes
 
 
 def _evaluate(

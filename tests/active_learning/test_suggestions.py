@@ -216,3 +216,8 @@ def test_an_unfitted_model_and_an_endless_plan_are_refused(lab, chain, observed)
         expected_risk(lab.model(observed, fit=False))
     with pytest.raises(ValueError, match="more than 1,000 experiments"):
         plan(chain, [{}], 1e9)
+
+
+def test_a_plan_too_large_for_memory_is_refused_at_once(lab, observed):
+    with pytest.raises(ValueError, match=r"would take \d+.\d GB, but the limit is 2 GB"):
+        plan(lab.model(observed, bwgp.GPMechanism()), [{"a": (-3, 3)}], 500, rows=30, num_samples=4096)
