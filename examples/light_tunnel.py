@@ -66,10 +66,20 @@ def score_experiment(model, variable, rows, scale, num_draws):
         yield {"sensor": sensor, "CRPS": crps / scale[sensor], "coverage": np.mean((lower <= real) & (real <= upper))}
 
 
+def fit_in_hindsight(rows):
+    """Lines fitted to the very rows that are scored: a yardstick for how much of the CRPS is the sensors' own noise."""
+    model = gcm.InvertibleStructuralCausalModel(tunnel_graph())
+    for node, num_parents in model.graph.in_degree:
+        line = gcm.AdditiveNoiseModel(gcm.ml.create_linear_regressor())
+        model.set_causal_mechanism(node, line if num_parents else gcm.EmpiricalDistribution())
+    gcm.fit(model, rows)
+    return model
+
+
 def print_table(title, groups):
     """Each method's geometric-mean CRPS and mean coverage, then the ratio of our CRPS to DoWhy's on the same graph."""
-    methods = ["BW-GP", "DoWhy", "DoWhy, pruned graph"]
-    print(f"| {title} | {' | '.join(methods)} | BW-GP ÷ DoWhy |\n" + "| --- " * 5 + "|")
+    methods = ["BW-GP", "DoWhy", "DoWhy, pruned graph", "Line in hindsight"]
+    print(f"| {title} | {' | '.join(methods)} | BW-GP ÷ DoWhy |\n" + "| --- " * 6 + "|")
     for name, scores in groups:
         crps, coverage = scores.groupby("method").CRPS.agg(gmean), scores.groupby("method").coverage.mean()
         cells = " | ".join(f"{crps[method]:.3f} / {coverage[method]:.0%}" for method in methods)
@@ -101,6 +111,12 @@ def main(arguments=None):
         for seed in range(options.dowhy_seeds)
     ]
     records = []
+
+    def record(method, seed, model, variable, strength):
+        labels = {"method": method, "seed": seed, "variable": variable, "regime": f"{variable}_{strength}"}
+        rows = experiments[variable, strength]
+        records.extend(labels | row for row in score_experiment(model, variable, rows, training.std(), options.draws))
+
     for method, assign, nodes, seed in runs:
         gcm.util.general.set_random_seed(seed)
         graph = tunnel_graph()
@@ -108,9 +124,10 @@ def main(arguments=None):
         model = gcm.InvertibleStructuralCausalModel(graph)
         assign(model, training)
         gcm.fit(model, training)
-        for (variable, strength), rows in experiments.items():
-            labels = {"method": method, "seed": seed, "variable": variable, "regime": f"{variable}_{strength}"}
-            records += [labels | row for row in score_experiment(model, variable, rows, training.std(), options.draws)]
+        for experiment in experiments:
+            record(method, seed, model, *experiment)
+    for experiment, rows in experiments.items():
+        record("Line in hindsight", 0, fit_in_hindsight(rows), *experiment)
 
     scores = pd.DataFrame(records)
     colours, polarisers = scores[scores.variable.isin(COLOURS)], scores[scores.variable.isin(POLARISERS)]

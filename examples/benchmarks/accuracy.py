@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from accuracy_cases import GRAPH_CASES, MAIN_CASES
+from accuracy_cases import FURTHER_CASES, GRAPH_CASES, MAIN_CASES, RANK_CHANGING_CASES
 from accuracy_methods import METHODS
 from accuracy_report import read_records, report
 from accuracy_runs import Run, execute_and_store
@@ -20,6 +20,8 @@ from accuracy_runs import Run, execute_and_store
 # Each suite's cases, training size and number of seeds.
 SUITES = {
     "main": (MAIN_CASES, 250, 20),
+    "further": (FURTHER_CASES, 250, 5),
+    "rank-changing": (RANK_CHANGING_CASES, 250, 5),
     "graphs": (GRAPH_CASES, 250, 5),
     "small": (MAIN_CASES, 50, 5),
     "large": (MAIN_CASES, 2500, 2),

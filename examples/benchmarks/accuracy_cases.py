@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from scipy.stats import gamma, norm, t, uniform
+from scipy.stats import bernoulli, beta, gamma, gumbel_r, laplace, lognorm, norm, t, uniform, weibull_min
 
 from dowhy_bwgp import datasets
 from dowhy_bwgp.datasets import Equation, KnownSCM, NormalMixture
@@ -43,7 +43,44 @@ GRAPH_CASES = {
     "nonadditive_scm": datasets.nonadditive_scm(),
     "loan_scm": datasets.loan_scm(),
 }
-CASES = MAIN_CASES | GRAPH_CASES
+# Kept from the tuning of the defaults, and first run on the package after it. These keep each unit's rank.
+FURTHER_CASES = {
+    "dose_response": one_mechanism(lambda u, dose: 10 * dose / (1.5 + dose) * np.exp(0.15 * u), lognorm(1)),
+    "survival": one_mechanism(
+        lambda u, risk, treated: np.exp(1 - 0.5 * risk + 0.6 * treated) * u,
+        NORMAL,
+        bernoulli(0.4),
+        noise=weibull_min(1.5),
+    ),
+    "production": one_mechanism(
+        lambda u, labour, capital: 900 * labour**0.6 * capital**0.35 * np.exp(0.25 * u),
+        lognorm(0.9, scale=40),
+        lognorm(1.2, scale=2e4),
+    ),
+    "threshold": one_mechanism(lambda u, a, b: 2 * (a > 0.3) + 0.5 * b + 0.3 * u, NORMAL, NORMAL, noise=laplace()),
+    "seasonal": one_mechanism(
+        lambda u, month: 0.1 * month + 3 * np.sin(np.pi * month / 6) + u, uniform(0, 48), noise=gumbel_r()
+    ),
+    "friedman": one_mechanism(
+        lambda u, a, b, c, d, e: 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e + u, *[uniform()] * 5
+    ),
+    "share": one_mechanism(lambda u, x: beta.ppf(u, 6 * expit(x), 6 * expit(-x)), NORMAL, noise=uniform()),
+    "glitches": one_mechanism(
+        lambda u, x: np.logaddexp(0, 2 * x) + u, NORMAL, noise=NormalMixture([0] * 20, [0.04] * 19 + [9])
+    ),
+}
+# In these a unit's rank changes with its parents, so no amount of data identifies the counterfactual.
+RANK_CHANGING_CASES = {
+    "random_slope": KnownSCM(
+        {
+            "x1": NORMAL,
+            HIDDEN: norm(1, 0.3),
+            "y": Equation.additive(["x1", HIDDEN], np.multiply, norm(0, 0.5)),
+        }
+    ),
+    "folded": one_mechanism(lambda u, x: np.abs(1 + 0.5 * x + 0.7 * u), NORMAL),
+}
+CASES = MAIN_CASES | GRAPH_CASES | FURTHER_CASES | RANK_CHANGING_CASES
 
 
 @dataclass(frozen=True)
