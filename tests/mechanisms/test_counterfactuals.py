@@ -54,12 +54,16 @@ def test_the_fact_comes_back_through_a_deep_chain(fitted):
 
 def test_nearby_interventions_can_be_subtracted(chain, chain_data):
     facts = chain_data[chain_data.x.abs() < 1]
-    near, far = (
-        gcm.counterfactual_samples(chain, {"x": lambda x, s=s: x + s}, observed_data=facts) for s in (0.5, 0.51)
+    base, near, far = (
+        gcm.counterfactual_samples(chain, {"x": lambda x, s=s: x + s}, observed_data=facts).y
+        for s in (0.5, 0.501, 0.502)
     )
-    slopes = (far.y - near.y) / 0.01
-    assert slopes.min() > 0
-    assert slopes.mean() == pytest.approx(2, abs=0.3)
+    # Every row lies on one smooth curve. With a new draw in each call, these slopes would differ by about 100.
+    slopes = (near - base) / 0.001
+    np.testing.assert_allclose((far - near) / 0.001, slopes, atol=0.05)
+    true_slopes = 2 + 0.5 * np.exp(0.25) * (facts.y - 2 * facts.x).to_numpy()
+    assert np.mean(slopes > 0) > 0.95  # About 1% of the posterior's curves do dip here.
+    assert slopes.mean() == pytest.approx(true_slopes.mean(), abs=0.3)
 
 
 def test_a_repeated_row_gives_the_distribution_of_exact_abduction(chain):

@@ -148,6 +148,7 @@ def awkward_tables():
         "thirty parents": wide.assign(y=2 * wide.x + wide.p1 + rng.normal(size=150) / 4),
         "wild target": base.assign(y=np.append(10_000, base.y[1:])),
         "wild parent": base.assign(x=np.append(10_000, X[1:])),
+        "wild count": base.assign(y=np.append(10_000, np.round(30 + 2 * X + U)[1:])),
         "cauchy noise": base.assign(y=2 * X + rng.standard_cauchy(N) / 4),
         "values near 1e12": base + 1e12,
     }
@@ -164,6 +165,7 @@ def test_awkward_numbers_give_the_clean_answer(fitted, name, data):
     # Ten rows cannot pin the slope down to 2, so there the clean answer is that of least squares.
     slope = np.polyfit(data.x, data.y, 1)[0] if name == "ten rows" else 2
     assert effects.median() == pytest.approx(slope, abs=1e-2 if name == "no noise" else 0.4)
+    assert np.abs(effects[1:] - slope).max() < 5
 
 
 def test_a_constant_node_stays_constant(fitted):

@@ -1,0 +1,76 @@
+"""Fitted models keep: through pickle, joblib and deepcopy, and from one release to the next."""
+
+import copy
+import gzip
+import io
+import pickle
+from pathlib import Path
+
+import joblib
+import pandas as pd
+import pytest
+from dowhy import gcm
+
+from dowhy_bwgp.mechanisms import storage
+
+
+@pytest.fixture
+def stored():
+    with gzip.open(Path(__file__).with_name("format_1.pkl.gz")) as file:
+        return pickle.load(file)
+
+
+def answers(model, facts):
+    return gcm.counterfactual_samples(model, {"x": lambda x: x + 1}, observed_data=pd.DataFrame(facts))
+
+
+def through_joblib(model):
+    file = io.BytesIO()
+    joblib.dump(model, file)
+    file.seek(0)
+    return joblib.load(file)
+
+
+def test_a_file_of_format_1_answers_as_in_the_process_that_wrote_it(stored):
+    expected = pd.DataFrame(stored["answers"])
+    pd.testing.assert_frame_equal(answers(stored["model"], stored["facts"]), expected, rtol=1e-6, check_like=True)
+
+
+@pytest.mark.parametrize("duplicate", [lambda model: pickle.loads(pickle.dumps(model)), through_joblib, copy.deepcopy])
+def test_a_copy_answers_the_same_before_and_after_queries(stored, chains, chain_data, duplicate):
+    for model, facts in ((stored["model"], stored["facts"]), (chains["BW-GP"], chain_data.head(10))):
+        before = duplicate(model)
+        expected = answers(model, facts)
+        for twin in (before, duplicate(model)):
+            pd.testing.assert_frame_equal(answers(twin, facts), expected, check_exact=True)
+
+
+def test_unfitted_and_drawn_mechanisms_keep_too(stored):
+    for node in set(stored["facts"]) - {"x"}:
+        mechanism = stored["model"].causal_mechanism(node)
+        for variant in (mechanism.clone(), mechanism.at_draw(7)):
+            twin = pickle.loads(pickle.dumps(variant))
+            assert (repr(twin), twin.schema) == (repr(variant), variant.schema)
+
+
+def test_only_plain_arrays_are_stored(stored):
+    needed = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            needed.add((module, name))
+            return super().find_class(module, name)
+
+    mechanisms = [stored["model"].causal_mechanism(node) for node in stored["facts"]]
+    Recorder(io.BytesIO(pickle.dumps(mechanisms))).load()
+    others = {(module, name) for module, name in needed if not module.startswith("numpy")}
+    assert others == {(type(mechanism).__module__, type(mechanism).__name__) for mechanism in mechanisms}
+
+
+@pytest.mark.parametrize("node", ["x", "warped"])
+def test_a_newer_format_is_refused(stored, monkeypatch, node):
+    with monkeypatch.context() as later_release:
+        later_release.setattr(storage, "FORMAT_VERSION", 2)
+        newer = pickle.dumps(stored["model"].causal_mechanism(node))
+    with pytest.raises(ValueError, match=r"stored in format 2, but .* up to 1\. Upgrade"):
+        pickle.loads(newer)
