@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.queries.worlds import CounterfactualWorlds, check_nodes
+from dowhy_bwgp.queries.arguments import align_rows, check_count, check_nodes
+from dowhy_bwgp.queries.worlds import CounterfactualWorlds
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
 from dowhy_bwgp.recourse.costs import Cost, RowFunction
 from dowhy_bwgp.recourse.decision_rule import DecisionRule
 from dowhy_bwgp.recourse.domains import read_domains
 from dowhy_bwgp.recourse.individuals import Individuals
-from dowhy_bwgp.recourse.limits import Actionable, align, read_actionable, resolve_limits
-from dowhy_bwgp.recourse.problem import Problem, check_count, read_tolerances
+from dowhy_bwgp.recourse.limits import Actionable, read_actionable, resolve_limits
+from dowhy_bwgp.recourse.problem import Problem, read_tolerances
 from dowhy_bwgp.recourse.result import Recourse
 from dowhy_bwgp.recourse.solver import check, solve
 from dowhy_bwgp.recourse.tables import summary_table
@@ -79,8 +80,9 @@ def find_recourse(
         budget: How many actions to screen per individual. By default 200, and 150 more per node that can matter.
         n_jobs: joblib workers; by default ``gcm.config.default_n_jobs``. It does not change the results.
     """
-    check_count("alternatives", alternatives, most=100)
-    check_count("budget", budget, least=10, most=100_000)
+    check_count("alternatives", alternatives, least=1, most=100)
+    if budget is not None:
+        check_count("budget", budget, least=10, most=100_000)
     specs = read_actionable(actionable)
     _check_frame(observed_data)
     problem = Problem(
@@ -181,7 +183,9 @@ def _read_actions(actions: Any, index: pd.Index) -> dict[Hashable, pd.Series]:
     for node, values in actions.items():
         if not isinstance(values, pd.Series) and np.shape(values) not in {(), (len(index),)}:
             raise ValueError(f"The actions on {node!r} need one value, or one for each of the {len(index)} rows.")
-        settings[node] = align(values, index, "actions") if isinstance(values, pd.Series) else pd.Series(values, index)
+        settings[node] = (
+            align_rows(values, index, "actions") if isinstance(values, pd.Series) else pd.Series(values, index)
+        )
     if not settings:
         raise ValueError("actions names no node. To check doing nothing, give a node missing values.")
     return settings

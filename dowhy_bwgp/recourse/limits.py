@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dowhy_bwgp.queries.arguments import align_rows
 from dowhy_bwgp.recourse.action_space import Flags, Floats
 from dowhy_bwgp.recourse.domains import Domain
 
@@ -179,19 +180,10 @@ def _allowed_values(spec: Actionable, domain: Domain) -> Floats | None:
 def _per_individual(limit: Any, observed_data: pd.DataFrame, name: str) -> NDArray[np.object_]:
     limit = limit(observed_data) if callable(limit) else limit
     if isinstance(limit, pd.Series):
-        limit = align(limit, observed_data.index, name).to_numpy(dtype=object, na_value=np.nan)
+        limit = align_rows(limit, observed_data.index, name).to_numpy(dtype=object, na_value=np.nan)
     values = np.asarray(np.nan if limit is None else limit, dtype=object)
     if values.shape not in {(), (len(observed_data),)}:
         raise ValueError(
             f"{name} needs one value, or one for each of {len(observed_data)} rows, but has {values.size}."
         )
     return np.broadcast_to(values, len(observed_data))
-
-
-def align(table: Any, index: pd.Index, name: str) -> Any:
-    """A Series or frame in the order of ``index``, by position if it has that index already, or else by label."""
-    if table.index.equals(index):
-        return table
-    if not table.index.is_unique or not index.isin(table.index).all():
-        raise ValueError(f"{name} must have observed_data's index, or a unique index that holds each of its labels.")
-    return table.reindex(index)

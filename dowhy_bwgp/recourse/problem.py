@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import networkx as nx
@@ -11,6 +11,7 @@ import numpy as np
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 
+from dowhy_bwgp.queries.arguments import check_count
 from dowhy_bwgp.recourse.action_space import ActionSpace, Flags
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
 from dowhy_bwgp.recourse.costs import Cost, RowFunction, cost_function, cost_units
@@ -50,8 +51,10 @@ class Problem:
                 raise ValueError(f"{node!r} is both actionable and in must_not_move. Take it out of one of them.")
             if not isinstance(tolerance, Real) or not tolerance >= 0:
                 raise ValueError(f"must_not_move needs a tolerance of at least 0 for {node!r}, not {tolerance!r}.")
-        check_count("max_nodes", self.max_nodes)
-        check_count("num_samples", self.requested_samples, least=2, most=MOST_SAMPLES)
+        if self.max_nodes is not None:
+            check_count("max_nodes", self.max_nodes, least=1)
+        if self.requested_samples is not None:
+            check_count("num_samples", self.requested_samples, least=2, most=MOST_SAMPLES)
         if self.num_samples * self._risk < (1 if self.requested_samples else 10) - 1e-6:
             raise ValueError(
                 f"{self.num_samples:,} draws are too few to check a confidence of {1 - self._risk:g}. Lower the "
@@ -141,13 +144,6 @@ class Problem:
                 [*(other in reached for other in self.actionable), bool((reached - others | {node}) & {*self.watched})]
             )
         return np.array(rows)
-
-
-def check_count(name: str, value: Any, least: int = 1, most: float = np.inf) -> None:
-    """Raise a ValueError unless ``value`` is None or a whole number in the range."""
-    if value is not None and (not isinstance(value, Integral) or not least <= int(value) <= most):
-        wanted = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be a whole number {wanted}, but it is {value!r}.")
 
 
 def read_tolerances(must_not_move: Iterable[Hashable] | Mapping[Any, float]) -> dict[Hashable, float]:
