@@ -10,7 +10,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_models import validate_causal_dag
 from dowhy.graph import get_ordered_predecessors
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 from scipy.stats import binomtest, kstest
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism, column_of, read_frame
@@ -27,7 +27,8 @@ _FALSE_ALARM_RATE = 0.05
 _TESTS_PER_NODE = 4
 _ENOUGH_HELD_OUT_ROWS = 2000
 _FEWEST_ROWS = 10
-# With many held-out rows even a fit's ordinary estimation error is significant, so smaller gaps pass.
+_SMALLEST_P_VALUE = 1e-15  # The kernel test cannot resolve less.
+# Smaller gaps pass even where many rows make them significant.
 _NEGLIGIBLE_GAIN = 0.01  # In nats a row.
 _NEGLIGIBLE_COVERAGE_GAP = 0.03
 _NEGLIGIBLE_CDF_GAP = 0.05
@@ -107,12 +108,12 @@ def diagnose(
         for split in splits[node]
     ]
     scores = iter(run_seeded(score_held_out, tasks, n_jobs, "Scoring held-out rows"))
-    threshold = _FALSE_ALARM_RATE / (_TESTS_PER_NODE * len(nodes))
     lines, pits = [], {}
     for node in nodes:
         folds = [next(scores) for _ in splits[node]]
         held_out = pd.concat([rows for _, rows in splits[node]])
         pits[node] = pd.Series(np.concatenate([fold.pit for fold in folds]), held_out.index, name=node)
+        threshold = _threshold(len(nodes), 0 if test is None else len(held_out) / max(1, len(splits[node][0][0])))
         with seeded(next_seed()):  # DoWhy's independence test reseeds the global generator.
             lines.append(_judge(causal_model, node, held_out, folds, level, threshold))
     return Diagnostics(pd.DataFrame(lines, node_index(nodes)).astype({"converged": "boolean"}), pits, level)
@@ -143,6 +144,16 @@ def _splits(
             f"Checking node {node!r} needs at least {_FEWEST_ROWS} complete held-out rows, but got {count}."
         )
     return [(training, held) for training, held in splits if len(held)]
+
+
+def _threshold(num_nodes: int, test_rows_per_training_row: float) -> float:
+    """The p-value under which a problem is named.
+
+    Test rows all share the errors of one fit, which adds to each statistic's variance in proportion to their number.
+    Across folds those errors cancel.
+    """
+    score = ndtri(_FALSE_ALARM_RATE / (_TESTS_PER_NODE * num_nodes) / 2)
+    return max(2 * float(ndtr(score * np.sqrt(1 + test_rows_per_training_row))), _SMALLEST_P_VALUE)
 
 
 def _is_label(causal_model: ProbabilisticCausalModel, node: Hashable, frame: pd.DataFrame) -> bool:

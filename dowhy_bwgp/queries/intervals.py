@@ -30,7 +30,8 @@ class CredibleIntervals:
 
     def __init__(self, draws: NDArray[np.float64], error: NDArray[np.float64], template: Any, level: float) -> None:
         self._draws, self._template, self.level = draws, template, level
-        self._columns = np.vstack([np.quantile(draws, [0.5, *interval_ends(level)], axis=0), error])
+        # With numpy's default quantiles, a 95% interval from 100 draws would hold only 93% of the posterior.
+        self._columns = np.vstack([np.quantile(draws, [0.5, *interval_ends(level)], axis=0, method="weibull"), error])
         self.median, self.lower, self.upper, self.simulation_error = (unflatten(row, template) for row in self._columns)
 
     @property

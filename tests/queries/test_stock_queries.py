@@ -105,10 +105,13 @@ def test_arrow_strength_is_the_variance_that_each_parent_brings(model):
 
 def test_intrinsic_causal_influence_is_the_variance_that_each_noise_brings(model):
     influence = gcm.intrinsic_causal_influence(
-        model, "y", prediction_model="exact", num_samples_randomization=40, num_samples_baseline=300
+        model, "y", prediction_model="exact", num_samples_randomization=15, num_samples_baseline=1500
     )
 
-    assert influence == pytest.approx({"x": 1, "m": 1, "w": 4, "y": 0.25}, rel=0.25, abs=0.4)
+    # x scales m's noise, and the two share that interaction, 1 - exp(-0.16). On the true SCM, DoWhy's estimates
+    # have an sd of 0.15 at these sizes, and 0.02 for y.
+    assert influence == pytest.approx({"x": 1.07, "m": 0.93, "w": 4, "y": 0.25}, abs=0.45)
+    assert influence["y"] == pytest.approx(0.25, abs=0.1)
 
 
 def test_parent_relevance(model):
