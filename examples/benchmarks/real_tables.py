@@ -28,7 +28,7 @@ from threadpoolctl import threadpool_limits
 import dowhy_bwgp as bwgp
 
 NUM_SAMPLES = 200
-MAX_TRAINING_ROWS, MAX_TEST_ROWS = 3000, 2000
+MAX_TEST_ROWS = 2000
 
 
 @dataclass
@@ -101,7 +101,7 @@ def score_node(model: gcm.ProbabilisticCausalModel, node: str, train: pd.DataFra
 def run(table: Table, seed: int) -> list[dict]:
     graph = nx.DiGraph([(parent, node) for node, parents in table.parents.items() for parent in parents])
     data = table.data.astype(dict.fromkeys(table.classes, str))[list(graph)].sample(frac=1, random_state=seed)
-    size = min(MAX_TRAINING_ROWS, int(0.7 * len(data)))
+    size = int(0.7 * len(data))
     train, test = data[:size], data[size : size + MAX_TEST_ROWS]
     results = []
     for method in ("ours", "DoWhy"):
