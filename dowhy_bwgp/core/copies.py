@@ -1,33 +1,33 @@
-"""Telling copied rows, as a join or a bootstrap leaves them, from rows that agree by chance.
+"""Repeated rows, which a join or a bootstrap may have copied, or which may agree by chance.
 
-A GP takes a copy as proof that there is no noise, so copies must go. Chance repeats are data, and must stay.
+A GP can take copies for proof that there is no noise, and bend through every row. Chance repeats are data, and
+dropping them would distort a point mass or a rare outcome. So a repeat is dropped only if it is plainly a copy. A
+doubtful one trains the posterior, but has no say in how far the kernel bends.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-_MIN_DISTINCT_ROWS = 5
-_MAX_LOOKUP_ROWS = 50
+_MANY_VALUES = 20
 
 
-def is_copy(x: NDArray[np.float64], lower: NDArray[np.float64], upper: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Whether each row repeats an earlier one in a way that chance cannot explain."""
+def classify_repeats(
+    x: NDArray[np.float64], lower: NDArray[np.float64], upper: NDArray[np.float64]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Whether each row is plainly a copy of an earlier one, and whether it may be one."""
     rows = np.column_stack([x, lower, upper])
     _, first, distinct_row, multiplicity = np.unique(
         rows, axis=0, return_index=True, return_inverse=True, return_counts=True
     )
     is_repeat = first[distinct_row] != np.arange(len(rows))
-    if len(first) < _MIN_DISTINCT_ROWS or not is_repeat.any():
-        return np.zeros(len(rows), dtype=bool)
-    _, target, rows_per_target = np.unique(lower[first], return_inverse=True, return_counts=True)
-    if len(np.unique(x[first], axis=0)) == len(first):
-        # Equal parents never give another target. That is natural for a small lookup table, or a rare outcome.
-        is_lookup = len(first) <= _MAX_LOOKUP_ROWS and np.array_equal(x, x.round())
-        is_copied = np.full(len(first), not is_lookup and rows_per_target.max() < 0.9 * len(first))
-    else:
-        # The parents are coarse, so only a finely measured target can tell. A point mass is no copy.
-        is_exact = lower[first] == upper[first]
-        is_unique = is_exact & (rows_per_target[target] == 1)
-        is_fine = is_unique.sum() >= 0.9 * is_exact.sum()
-        is_copied = is_unique & is_fine & (multiplicity <= max(10, 3 * np.median(multiplicity)))
-    return np.asarray(is_repeat & is_copied[distinct_row])
+    # Where equal parents often have different targets, no GP can mistake the noise for none.
+    can_interpolate = len(np.unique(x[first], axis=0)) >= max(0.75 * len(first), _MANY_VALUES)
+    is_exact = lower[first] == upper[first]
+    num_targets = len(np.unique(lower[first][is_exact]))
+    is_fine = num_targets >= _MANY_VALUES and (can_interpolate or num_targets >= 0.95 * is_exact.sum())
+    # A row that repeats far more often than the others is a point mass.
+    is_point_mass = multiplicity > 3 + 3 * np.median(multiplicity)
+    is_copied = is_fine & is_exact & ~is_point_mass
+    # An interval's likelihood is bounded, so a point mass of them cannot drive the noise to zero.
+    is_doubtful = can_interpolate & (is_exact | ~is_point_mass)
+    return is_repeat & is_copied[distinct_row], is_repeat & is_doubtful[distinct_row]

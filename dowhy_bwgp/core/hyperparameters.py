@@ -45,7 +45,7 @@ class KernelTuner:
     """Owns a private copy of the kernel, and fits it to Gaussian observations of the latent function."""
 
     def __init__(self, settings: Settings, data: Observations) -> None:
-        self.num_parents = data.x.shape[1]
+        self.num_parents, self.may_be_copy = data.x.shape[1], data.may_be_copy
         self.kernel: Kernel = (
             default_kernel(self.num_parents, len(data))
             if settings.kernel is None
@@ -95,7 +95,7 @@ class KernelTuner:
             named = [(name, p) for name, p in self.kernel.named_parameters() if p.requires_grad]
             is_length = parameters_to_vector(torch.full_like(p, name.endswith("lengthscale")) for name, p in named)
             raws += [self.initial + math.log(factor) * is_length for factor in (0.1, 0.4)]
-        first_block = _blocks(x)[:1]
+        first_block = _blocks(x, self.may_be_copy)[:1]
 
         def best_start(raw: Tensor) -> Tuned:
             with torch.no_grad():
@@ -111,7 +111,7 @@ class KernelTuner:
 
     def tune(self, start: Tuned, x: Tensor, y: Tensor, variances: Tensor, learn_noise: bool, max_steps: int) -> Tuned:
         """Climb from `start`, where row i has noise of variance ``noise_variance * variances[i]``."""
-        blocks = _blocks(x)
+        blocks = _blocks(x, self.may_be_copy)
         log_noise = math.log(start.noise_variance)
         trace: list[float] = []
         # L-BFGS-B's first step is the gradient itself, so the loss is brought to about unit curvature.
@@ -188,15 +188,15 @@ def with_noise(gram: Tensor, noise: Tensor) -> Tensor:
     return gram.diagonal_scatter(noise + (1 + 1e-12) * gram.diagonal())
 
 
-def _blocks(x: Tensor) -> list[Tensor]:
+def _blocks(x: Tensor, may_be_copy: Tensor) -> list[Tensor]:
     """The rows of each term of a composite likelihood: one block while the exact likelihood is cheap.
 
     Random blocks see the long range. Once the rows outnumber them, blocks of neighbours see the fine detail.
     """
-    rows = torch.arange(len(x))
-    size = min(max(len(x) // 8, _MIN_BLOCK_ROWS), _MAX_ROWS // 2)
-    if len(x) <= _MAX_ROWS:
-        return list(rows.tensor_split(math.ceil(len(x) / size)))
+    rows = torch.arange(len(x))[~may_be_copy[: len(x)]]
+    size = min(max(len(rows) // 8, _MIN_BLOCK_ROWS), _MAX_ROWS // 2)
+    if len(rows) <= _MAX_ROWS:
+        return list(rows.tensor_split(math.ceil(len(rows) / size)))
     count = _MAX_ROWS // size // 2
     blocks, remaining = list(rows[: count * size].split(size)), rows[count * size :]
     for _ in range(count):

@@ -1,11 +1,11 @@
 """Training rows in standard units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from .copies import is_copy
+from .copies import classify_repeats
 from .settings import Settings
 from .tensors import DTYPE
 
@@ -39,6 +39,7 @@ class Observations:
     x: Tensor
     lower: Tensor
     upper: Tensor
+    may_be_copy: Tensor
     units: Units
 
     def __len__(self) -> int:
@@ -65,15 +66,18 @@ class Observations:
         return self.points != tamed(self.points, reach=8.0)
 
     def head(self, count: int) -> "Observations":
-        return replace(self, x=self.x[:count], lower=self.lower[:count], upper=self.upper[:count])
+        return Observations(
+            self.x[:count], self.lower[:count], self.upper[:count], self.may_be_copy[:count], self.units
+        )
 
 
 def standardise(
     x: Tensor, lower: Tensor, upper: Tensor, settings: Settings, generator: torch.Generator
 ) -> Observations:
+    may_be_copy = torch.zeros(len(x), dtype=torch.bool)
     if settings.fit_hyperparameters:
-        kept = torch.from_numpy(~is_copy(x.numpy(), lower.numpy(), upper.numpy()))
-        x, lower, upper = x[kept], lower[kept], upper[kept]
+        is_copy, may_be_copy = map(torch.from_numpy, classify_repeats(x.numpy(), lower.numpy(), upper.numpy()))
+        x, lower, upper, may_be_copy = (part[~is_copy] for part in (x, lower, upper, may_be_copy))
     x_centre, x_scale = torch.tensor([_parent_units(column) for column in x.T], dtype=DTYPE).T
     points = _representative_points(lower, upper)
     # A warp can set wild values aside, so they must not set the unit. A plain GP has to absorb them.
@@ -84,8 +88,11 @@ def standardise(
         y_scale = max(y_scale, settings.noise_variance**0.5)
     units = Units(x_centre, x_scale, y_centre, y_scale)
     order = torch.randperm(len(x), generator=generator)
+    if may_be_copy.any():
+        # The first of the equal rows in the new order stands for them, so that any head has its distinct rows.
+        may_be_copy[order] = torch.from_numpy(classify_repeats(*(part[order].numpy() for part in (x, lower, upper)))[1])
     x, lower, upper = ((part[order] / _GRID).round() * _GRID for part in (units.x(x), units.y(lower), units.y(upper)))
-    return Observations(x, lower, upper, units)
+    return Observations(x, lower, upper, may_be_copy[order], units)
 
 
 def tamed(values: Tensor, reach: float = 2.0) -> Tensor:

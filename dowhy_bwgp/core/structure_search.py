@@ -41,7 +41,7 @@ def fit_structures(
         sizes.insert(0, max(sizes[0] // 10, 3 * _SEARCH_ROWS // 5))
     first_rows = data.head(sizes[0])
     start, level = _gaussian_start(first_rows, settings, tuner, previous.components[0].raw_kernel if previous else None)
-    if float(start.precision[0]) > 1 / _NO_NOISE and data.exact.all():
+    if float(start.precision[0]) > 1 / _NO_NOISE and data.exact.any():
         # Without noise there is nothing for a warp to shape.
         optional = ()
     fitter = Fitter(first_rows, tuner, level, generator)
