@@ -305,7 +305,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
                 stacklevel=3,
             )
         seed = int(np.random.randint(2**31 - 1))
-        warm = start.model if start and start.schema.has_levels_of(schema) else None
+        warm = start.model if start and start.schema.encodes_like(schema) else None
         settings = self._settings(schema.target)
         model = self._model_type.fit(
             torch.from_numpy(x[complete]), numbers[complete], schema.target, settings, seed, warm

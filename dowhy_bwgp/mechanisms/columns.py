@@ -32,6 +32,7 @@ class Column:
         lower, upper: The bounds of a continuous or count column. Values on a bound are a point mass.
         zero_mass: Whether a continuous column has a point mass at zero, between its bounds.
         untrained: Labels that are known from the assignment, but that no training row holds.
+        has_guessed_limits: Whether its bounds and wholeness were read off the data, so that other data may lift them.
     """
 
     title: str
@@ -41,6 +42,7 @@ class Column:
     upper: float = math.inf
     zero_mass: bool = False
     untrained: tuple[Hashable, ...] = ()
+    has_guessed_limits: bool = False
 
     @property
     def is_discrete(self) -> bool:
@@ -65,6 +67,8 @@ class Column:
         if self.levels is not None:
             return self._positions(values)
         numbers = read_numbers(values, self.title)
+        for bound in (self.lower, self.upper):
+            numbers[_same_in_float32(numbers, bound)] = bound
         beyond = (numbers < self.lower) | (numbers > self.upper)
         if beyond.any():
             raise ValueError(
@@ -101,11 +105,14 @@ class Column:
         return np.where(np.isnan(positions), np.nan, positions == np.arange(len(self.levels)))
 
     def including(self, values: Values) -> "Column":
-        """Return the column with any new levels among these training values, where they need no declared order."""
+        """Return the column with any new levels among these training values, where they need no declared order.
+
+        Guessed limits that the values break are lifted.
+        """
         if self.levels is None:
-            return self
+            return self._widened(read_numbers(values, self.title)) if self.has_guessed_limits else self
         present = distinct(values)
-        new = [value for value in present if value not in self.levels]
+        new = [value for value, position in zip(present, self._find(present), strict=True) if position is None]
         if not new:
             return self
         if len(self.levels) + len(new) > MAX_LEVELS:
@@ -133,14 +140,32 @@ class Column:
         if unseen:
             raise self._unknown(unseen)
 
+    def _widened(self, numbers: Floats) -> "Column":
+        lower, upper = (
+            open_end if np.any(beyond & ~_same_in_float32(numbers, bound)) else bound
+            for bound, beyond, open_end in (
+                (self.lower, numbers < self.lower, -math.inf),
+                (self.upper, numbers > self.upper, math.inf),
+            )
+        )
+        return replace(self, kind="continuous" if np.any(numbers % 1 > 0) else self.kind, lower=lower, upper=upper)
+
+    def _find(self, values: list[Any]) -> list[int | None]:
+        """Each value's position among the levels, or None."""
+        positions = {level: index for index, level in enumerate(self.levels or ())}
+        decimals = {np.float32(level): at for level, at in positions.items() if isinstance(level, float) and level % 1}
+        return [
+            positions.get(value, decimals.get(np.float32(value)) if isinstance(value, float) else None)
+            for value in values
+        ]
+
     def _positions(self, values: Values) -> Floats:
         codes, uniques = pd.factorize(np.ravel(values))
-        position = {level: index for index, level in enumerate(self.levels or ())}
-        unknown = [value for value in uniques.tolist() if value not in position]
-        if unknown:
-            raise self._unknown(unknown)
+        positions = self._find(uniques.tolist())
+        if None in positions:
+            raise self._unknown([value for value, at in zip(uniques.tolist(), positions, strict=True) if at is None])
         # A missing cell has code -1, and so takes the last entry.
-        table = np.array([*(position[value] for value in uniques.tolist()), np.nan])
+        table = np.array([*positions, np.nan])
         return np.asarray(table[codes]).reshape(values.shape)
 
     def _unknown(self, values: list[Any]) -> ValueError:
@@ -148,7 +173,14 @@ class Column:
         return ValueError(
             f"Got {listing(values)} in {self.title}, which was not seen in training. Its values are "
             f"{listing(known, limit=12)}. Use one of those, or assign and fit the mechanisms on rows that include it."
+            + (" If it is not a closed scale, declare it 'count' or 'continuous' with `kinds`." * self.is_numeric)
         )
+
+
+def _same_in_float32(numbers: Floats, decimal: float) -> NDArray[np.bool_]:
+    """A decimal such as 0.1 differs between float32 and float64, and a column may arrive as either."""
+    with np.errstate(over="ignore"):
+        return np.asarray((numbers.astype(np.float32) == np.float32(decimal)) & bool(decimal % 1 > 0))
 
 
 def title_of(node: Hashable) -> str:

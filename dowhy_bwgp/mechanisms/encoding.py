@@ -67,9 +67,9 @@ class Schema:
         """Whether any column has levels."""
         return any(column.levels is not None for column in (self.target, *self.parents))
 
-    def has_levels_of(self, other: "Schema") -> bool:
+    def encodes_like(self, other: "Schema") -> bool:
         """Whether both encode their columns alike."""
-        return [c.levels for c in (self.target, *self.parents)] == [c.levels for c in (other.target, *other.parents)]
+        return self.target == other.target and [c.levels for c in self.parents] == [c.levels for c in other.parents]
 
     def to_plain(self) -> Plain:
         return {"target": asdict(self.target), "parents": [asdict(column) for column in self.parents]}

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -77,7 +77,8 @@ def choose_column(series: pd.Series, title: str, declared: Declaration | None = 
         column = _label_column(_levels(series), title)
         return column, "a categorical" if categorical else "labels"
     numbers = read_numbers(values, title)
-    return _numeric_column(numbers[~np.isnan(numbers)], title, series)
+    column, reason = _numeric_column(numbers[~np.isnan(numbers)], title, series)
+    return replace(column, has_guessed_limits=True), reason
 
 
 def plain_column(values: Values, title: str) -> Column:
@@ -172,9 +173,10 @@ def _numeric_column(numbers: Floats, title: str, series: pd.Series) -> tuple[Col
     rare = counts <= max(2, 0.02 * len(numbers))
     if whole and levels[0] == 0 and levels[1] == 1 and rare[-1]:
         return Column(title, "count", lower=0.0), "whole numbers that thin out from 0"
-    # A rare lowest or highest level belongs to a rating only on a scale near zero. Elsewhere it is the tail of a
+    # A thin lowest or highest level belongs to a rating only on a scale near zero. Elsewhere it is the tail of a
     # measurement, or a wild value, and must not become a level for other rows to land on.
-    closed = np.all(~rare[[0, -1]] | (np.abs(levels[[0, -1]]) < MAX_RATING_LEVELS))
+    thin = rare[[0, -1]] | (2 * counts[[0, -1]] < counts[[1, -2]])
+    closed = np.all(~thin | (np.abs(levels[[0, -1]]) < MAX_RATING_LEVELS))
     if few and closed and (whole or np.allclose(np.diff(levels), levels[1] - levels[0], atol=0)):
         return Column(title, "ordinal", _levels(series)), f"only {len(levels)} different numbers"
     if whole and levels[0] >= 0 and (levels[0] == 0 or np.median(numbers) <= MAX_TYPICAL_COUNT):

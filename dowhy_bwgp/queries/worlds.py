@@ -223,10 +223,18 @@ def _as_values_of(column: Column, values: NDArray[Any], dtype: np.dtype[Any]) ->
     return values.astype(object) if dtype.kind == "O" else read_numbers(values, column.title)
 
 
+def _as_dowhy_passes(column: Column, values: NDArray[Any]) -> NDArray[Any]:
+    """Booleans and whole numbers in their own dtype, so that ``~flag`` and ``table[count]`` work."""
+    if column.levels is not None and all(isinstance(level, bool) for level in column.levels):
+        return values.astype(bool)
+    is_whole = column.is_discrete and values.dtype.kind == "f" and not np.any(values % 1)
+    return values.astype(np.int64) if is_whole else values
+
+
 def _apply_function(column: Column, function: Callable[[Any], Any], natural: NodeState, num_draws: int) -> NodeState:
     """Call a DoWhy intervention on one scalar at a time, and anew for each draw, since it may be random."""
     known = natural.known  # `max(0, x)` would turn a missing value into a number.
-    inputs = np.broadcast_to(natural.values[known], (known.sum(), num_draws))
+    inputs = np.broadcast_to(_as_dowhy_passes(column, natural.values[known]), (known.sum(), num_draws))
     # np.where, a common way to write a rule, returns a scalar as an array with no axes.
     returned = (function(value) for value in inputs.flat)
     results = np.array([item[()] if isinstance(item, np.ndarray) else item for item in returned], dtype=object)
