@@ -61,7 +61,9 @@ def score_experiment(model, variable, rows, scale, num_draws):
     samples = gcm.interventional_samples(model, {variable: lambda value: value}, observed_data=settings)
     for sensor in sensors:
         draws, real = samples[sensor].to_numpy(float).reshape(len(rows), num_draws), rows[sensor].to_numpy()
-        crps = np.abs(draws - real[:, None]).mean() - np.abs(np.diff(draws)).mean() / 2
+        # The unbiased estimate of E|Y - y| - E|Y - Y'| / 2, over all pairs of draws.
+        pair_weights = (2 * np.arange(num_draws) + 1 - num_draws) / (num_draws * (num_draws - 1))
+        crps = np.abs(draws - real[:, None]).mean() - (np.sort(draws) @ pair_weights).mean()
         lower, upper = np.quantile(draws, [0.05, 0.95], axis=1, method="weibull")
         yield {"sensor": sensor, "CRPS": crps / scale[sensor], "coverage": np.mean((lower <= real) & (real <= upper))}
 
