@@ -88,14 +88,17 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
 def unanswerable(simulator: Simulator) -> dict[int, Assessment]:
     """An empty assessment for each individual who lacks a value that the verdict depends on."""
     problem, observed = simulator.problem, simulator.individuals.observed
-    gaps = observed[problem.needed].isna().to_numpy()
-    return {
-        int(row): Assessment(
-            np.full(len(problem.actionable), np.nan),
-            blocked_by="no value for " + ", ".join(str(problem.needed[gap]) for gap in np.flatnonzero(gaps[row])),
-        )
-        for row in np.flatnonzero(gaps.any(axis=1))
-    }
+    is_missing = observed.isna().to_numpy()
+    assessments = {}
+    for row in np.flatnonzero(is_missing.any(axis=1)).tolist():
+        gaps = list(observed.columns[is_missing[row]])
+        # Columns outside the graph are the classifier's business, and it may well accept gaps in them.
+        lacking = [node for node in problem.needed if node in gaps]
+        lacking = lacking or problem.rule.stumbles_on(observed.iloc[[row]], gaps)
+        if lacking:
+            nothing = np.full(len(problem.actionable), np.nan)
+            assessments[row] = Assessment(nothing, blocked_by=f"no value for {', '.join(map(str, lacking))}")
+    return assessments
 
 
 def _broken_limits(simulator: Simulator, row: int, action: Floats, broken: Floats) -> list[str]:

@@ -18,9 +18,8 @@ class _Scorer:
     class_label: Any = None  # The label to look for, where only predict exists.
 
     def __call__(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        inputs = frame[self.columns]
         try:
-            answer = self.score(inputs.to_numpy() if self.takes_array else inputs)
+            answer = self._ask(frame[self.columns])
         except (KeyError, AttributeError) as error:
             raise ValueError(
                 f"The classifier failed with {error!r}. If it reads a column that it was not given, add that to "
@@ -39,6 +38,34 @@ class _Scorer:
             )
         return scores
 
+    def stumbles_on(self, row: pd.DataFrame, gaps: list[Hashable]) -> list[Hashable]:
+        """Those of one row's missing cells that leave it without a true score."""
+        gaps = [column for column in gaps if column in self.columns]
+        if not gaps:
+            return []
+        try:
+            self(row)
+        except (TypeError, ValueError):
+            return gaps
+        if self.is_function and np.asarray(self._ask(row[self.columns])).dtype.kind != "f":
+            # A comparison with a missing value quietly says no.
+            return [column for column in gaps if self._reads(row, column)]
+        return []
+
+    def _reads(self, row: pd.DataFrame, column: Hashable) -> bool:
+        try:
+            self._ask(row[self.columns].drop(columns=[column]))
+        except (AttributeError, KeyError, NameError, ValueError):
+            return True
+        return False
+
+    def _ask(self, inputs: pd.DataFrame) -> Any:
+        return self.score(inputs.to_numpy() if self.takes_array else inputs)
+
+    @property
+    def is_function(self) -> bool:
+        return self.class_position is None and self.class_label is None
+
 
 class DecisionRule:
     """One or several classifiers, each fed the columns that it needs.
@@ -56,6 +83,8 @@ class DecisionRule:
         if isinstance(features, str):
             features = [features]
         self._scorers = [_make_scorer(member, available, features, desired_class) for member in members]
+        if desired_class is not None and all(scorer.is_function for scorer in self._scorers):
+            raise ValueError("desired_class only applies to classifiers. A function returns the desired class's score.")
         self.columns = list(dict.fromkeys(column for scorer in self._scorers for column in scorer.columns))
         missing = [column for column in self.columns if column not in available]
         if missing:
@@ -70,6 +99,10 @@ class DecisionRule:
     def scores(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """Each classifier's score for each row, (rows, classifiers)."""
         return np.column_stack([scorer(frame) for scorer in self._scorers])
+
+    def stumbles_on(self, row: pd.DataFrame, gaps: list[Hashable]) -> list[Hashable]:
+        """Those of one row's missing cells that some classifier reads and cannot cope with."""
+        return list(dict.fromkeys(column for scorer in self._scorers for column in scorer.stumbles_on(row, gaps)))
 
 
 def one_number_per_row(answer: Any, num_rows: int, source: str) -> NDArray[np.float64]:
@@ -95,8 +128,6 @@ def _make_scorer(
     if not hasattr(classifier, "predict") and not hasattr(classifier, "predict_proba"):
         if not callable(classifier):
             raise TypeError(f"classifier must be a fitted classifier or a function of a frame, but it is a {name}.")
-        if desired_class is not None:
-            raise ValueError("desired_class only applies to classifiers. A function returns the desired class's score.")
         return _Scorer(classifier, list(available if features is None else features))
 
     if not hasattr(classifier, "classes_"):

@@ -36,12 +36,12 @@ class Individuals:
         changed: Mapping[Hashable, NDArray[Any]],
         columns: Sequence[Hashable] | None = None,
     ) -> pd.DataFrame:
-        """The given rows with some columns replaced. The others are exactly as the user passed them."""
+        """The given rows with some columns replaced. The others, and the labels, are as the user passed them."""
         cells = {}
         for name in self.observed.columns if columns is None else columns:
             original = self.observed[name]
             cells[name] = _like(original, changed[name]) if name in changed else _take(original, rows)
-        return pd.DataFrame(cells, copy=False)
+        return pd.DataFrame(cells, copy=False).set_axis(self.observed.index[rows])
 
 
 def _take(column: pd.Series, rows: NDArray[np.intp]) -> pd.Series:
@@ -49,10 +49,12 @@ def _take(column: pd.Series, rows: NDArray[np.intp]) -> pd.Series:
 
 
 def _like(original: pd.Series, values: NDArray[Any]) -> Any:
-    """Labels in the dtype that the user's column has, since classifiers tell columns apart by it."""
+    """Values in the kind of dtype that the user's column has, since an encoder may tell 12 from 12.0."""
     dtype = original.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         absent = [label for label in pd.unique(values) if label not in dtype.categories and not pd.isna(label)]
         return pd.Categorical(values, categories=[*dtype.categories, *absent], ordered=dtype.ordered)
+    if dtype.kind in "iu" and values.dtype.kind == "f" and ((values % 1 == 0) & (np.abs(values) < 2**63)).all():
+        return values.astype(np.int64)
     is_label = values.dtype == object or dtype.kind == "b"
     return pd.Series(values, dtype=dtype) if is_label and not pd.isna(values).any() else values

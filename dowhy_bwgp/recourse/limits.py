@@ -13,7 +13,9 @@ from dowhy_bwgp.queries.arguments import align_rows
 from dowhy_bwgp.recourse.action_space import Flags, Floats
 from dowhy_bwgp.recourse.domains import Domain
 
-PerIndividual: TypeAlias = float | str | Sequence[Any] | NDArray[Any] | pd.Series | Callable[[pd.DataFrame], Any]
+PerIndividual: TypeAlias = (
+    float | str | Sequence[Any] | Mapping[Any, Any] | NDArray[Any] | pd.Series | Callable[[pd.DataFrame], Any]
+)
 
 _FARTHEST = 10  # With an infinite bound, the search goes this many ranges past the data.
 
@@ -68,6 +70,7 @@ class NodeLimits:
         upper: (n,).
         step: 0 if any change will do.
         values: The allowed values, sorted, if they are finitely many.
+        kept_in_data: The sides, "lower" or "upper", on which the data's range stands in for a bound.
     """
 
     domain: Domain
@@ -77,6 +80,7 @@ class NodeLimits:
     step: float
     values: Floats | None
     weight: float
+    kept_in_data: tuple[str, ...]
 
     def __getitem__(self, rows: slice) -> "NodeLimits":
         return replace(self, fact=self.fact[rows], lower=self.lower[rows], upper=self.upper[rows])
@@ -153,7 +157,8 @@ def resolve_limits(
     upper = np.fmin(upper, fact) if spec.direction == "decrease" else upper
 
     in_whole_steps = values is None and (domain.has_whole_steps or (for_search and domain.is_whole))
-    return NodeLimits(domain, fact, lower, upper, spec.step or float(in_whole_steps), values, spec.weight)
+    unstated = tuple(side for side in ("lower", "upper") if getattr(spec, side) is None and values is None)
+    return NodeLimits(domain, fact, lower, upper, spec.step or float(in_whole_steps), values, spec.weight, unstated)
 
 
 def _allowed_values(spec: Actionable, domain: Domain) -> Floats | None:
@@ -179,6 +184,7 @@ def _allowed_values(spec: Actionable, domain: Domain) -> Floats | None:
 
 def _per_individual(limit: Any, observed_data: pd.DataFrame, name: str) -> NDArray[np.object_]:
     limit = limit(observed_data) if callable(limit) else limit
+    limit = pd.Series(limit) if isinstance(limit, Mapping) else limit
     if isinstance(limit, pd.Series):
         limit = align_rows(limit, observed_data.index, name).to_numpy(dtype=object, na_value=np.nan)
     values = np.asarray(np.nan if limit is None else limit, dtype=object)

@@ -1,14 +1,19 @@
 """Saying what stood in the way when no action works."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.assessment import Assessment
+from dowhy_bwgp.recourse.limits import NodeLimits
 from dowhy_bwgp.recourse.problem import Problem
 from dowhy_bwgp.recourse.trials import Trials
 
 
-def name_obstacles(problem: Problem, space: ActionSpace, trials: Trials | None, attempt: Assessment) -> str:
+def name_obstacles(
+    problem: Problem, limits: Sequence[NodeLimits], space: ActionSpace, trials: Trials | None, attempt: Assessment
+) -> str:
     """The reasons that the ``trials`` give for the best ``attempt`` falling short."""
     names = np.array([str(node) for node in problem.actionable])
     is_frozen = space.is_frozen
@@ -26,7 +31,13 @@ def name_obstacles(problem: Problem, space: ActionSpace, trials: Trials | None, 
     is_moved = ~np.isnan(attempt.action) & (attempt.action != space.fact) & ~space.unordered
     for side, limit in (("upper", space.upper), ("lower", space.lower)):
         at_limit = is_moved & (np.abs(attempt.action - limit) <= 0.01 * (space.upper - space.lower))
-        reasons += [f"{names[node]} is at its {side} limit" for node in np.flatnonzero(at_limit)]
+        for node in np.flatnonzero(at_limit | is_frozen).tolist():
+            domain = limits[node].domain
+            at_edge = limit[node] >= domain.high if side == "upper" else limit[node] <= domain.low
+            if at_edge and side in limits[node].kept_in_data:
+                reasons.append(f"{names[node]} is at the edge of the data (state {side} to go past it)")
+            elif at_limit[node]:
+                reasons.append(f"{names[node]} is at its {side} limit")
     if (~np.isnan(attempt.action)).sum() == space.max_nodes < len(space.usable):
         reasons.append(f"max_nodes is {space.max_nodes}")
     if attempt.success_probability > 0:

@@ -21,6 +21,8 @@ _SCREENING_DRAWS = 16
 _REFINING_DRAWS = 128
 _SLACK = 1.3  # Sets of nodes that cost more than this multiple of the best are no longer pursued.
 _MOST_STRETCHES = 7
+_FEW_NODES = 4  # Random moves visit every node of an action this small many times over.
+_TRIMS = np.array([np.nan, 0.3, 0.6, 0.85, 0.96])  # Shares of a change to keep; NaN leaves the node alone.
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class Search:
         combined = self._propose.combinations(trials, self._margin_at_rest, self._budget // 8)
         trials += yield from self._try(np.vstack([combined, self._propose.anywhere(self._budget // 8)]), draws, trials)
         rounds = 12 + len(self.space.usable) // 2
-        self.screened = yield from self._evolve(trials, draws, rounds, (self._budget - len(trials)) // rounds)
+        for_trimming = 2 * len(_TRIMS) * len(self.space.usable) * (len(self.space.usable) > _FEW_NODES)
+        trials = yield from self._evolve(trials, draws, rounds, (self._budget - for_trimming - len(trials)) // rounds)
+        self.screened = yield from self._trim(trials, draws)
 
         draws = Draws(0, min(_REFINING_DRAWS, num_samples))
         trials = yield from self._calibrate(self._finalists(self.screened, 2, _SLACK), draws)
@@ -95,6 +99,27 @@ class Search:
             breed = self._cheaper_actions if trials.works.any() else self._stronger_actions
             latest = yield from self._try(breed(trials, latest, population), draws, trials)
             trials += latest
+        return trials
+
+    def _trim(self, trials: Trials, draws: Draws) -> Asking[Trials]:
+        """Cut back each change of a leader with many nodes in turn, then all at once as far as each could go alone."""
+        fact = self.space.fact
+        for _ in range(_MOST_STRETCHES):
+            leader = trials.cheapest(1, 1.0)[:1]
+            nodes = np.flatnonzero(~np.isnan(leader.actions))
+            if len(nodes) <= _FEW_NODES:
+                break
+            joint = leader.actions[0].copy()
+            cuts = np.tile(joint, (len(nodes), len(_TRIMS), 1))
+            cuts[np.arange(len(nodes)), :, nodes] = fact[nodes, None] + np.outer((joint - fact)[nodes], _TRIMS)
+            tried = yield from self._simulate(self.space.snap(cuts.reshape(-1, len(fact))), draws)
+            is_better = (tried.works & (tried.cost <= leader.cost[0])).reshape(len(nodes), -1)
+            for node, actions, flags in zip(nodes, tried.actions.reshape(cuts.shape), is_better, strict=True):
+                joint[node] = actions[flags.argmax(), node] if flags.any() else joint[node]
+            trials += tried
+            trials += yield from self._try(joint[None], draws, trials)
+            if trials.cheapest(1, 1.0).cost[0] >= leader.cost[0]:
+                break
         return trials
 
     def _cheaper_actions(self, trials: Trials, latest: Trials, count: int) -> Floats:

@@ -66,7 +66,9 @@ def _solve_block(
         if not space.is_frozen[space.usable].all():
             searches[row] = Search(space, margin, alternatives, budget, np.random.default_rng(next_seed()))
         else:
-            advice[row] = [replace(at_rest[row], blocked_by=name_obstacles(problem, space, None, at_rest[row]))]
+            advice[row] = [
+                replace(at_rest[row], blocked_by=name_obstacles(problem, individuals.limits, space, None, at_rest[row]))
+            ]
 
     pending = _in_lockstep(simulator, {row: search.shortlist(problem.num_samples) for row, search in searches.items()})
     for sample in range(_MOST_CHECKS):
@@ -86,7 +88,9 @@ def _solve_block(
                 advice[row] = [item for item in own if item.found]
             elif not advice[row][0].found:
                 attempt = own[0] if own[0].keeps_limits and _is_closer(own[0], at_rest[row]) else at_rest[row]
-                reason = name_obstacles(problem, searches[row].space, searches[row].screened + trials, attempt)
+                reason = name_obstacles(
+                    problem, individuals.limits, searches[row].space, searches[row].screened + trials, attempt
+                )
                 advice[row] = [replace(attempt, blocked_by=reason)]
     return advice
 

@@ -59,6 +59,26 @@ def test_a_classifier_fitted_on_an_array_needs_its_features(find, table):
         find(["z"], classifier=classifier)
 
 
+def test_whole_numbers_reach_the_classifier_as_integers(find, problem):
+    whole = pd.DataFrame({"z": [0, 12, 60]})
+    facts = problem["observed_data"].astype({"z": int})
+    result = find(["z"], classifier=lambda d: d.z.astype(str) == "60", observed_data=facts, reference_data=whole)
+    assert result.actions.z[0] == 60
+
+
+def test_a_gap_outside_the_graph_matters_only_to_a_rule_that_cannot_take_it(find, table):
+    data = table[0][["z"]].assign(bureau=np.resize([0.0, 1.0], 400))
+    facts = pd.DataFrame({"x": 0.0, "y": 0.0, "z": 0.0, "bureau": [np.nan, 0.0]})
+    strict, tolerant = LogisticRegression(), HistGradientBoostingClassifier(max_iter=15)
+    for classifier, reason in (
+        ([strict.fit(data, data.z > 1), lambda d: d.z > 1], "no value for bureau"),
+        (lambda d: d.z + d.bureau > 1, "no value for bureau"),
+        (tolerant.fit(data, data.z > 1), ""),
+        (lambda d: d.z > 1, ""),
+    ):
+        assert find(["z"], classifier=classifier, observed_data=facts).summary().blocked_by.tolist() == [reason, ""]
+
+
 def test_a_missing_column_is_named(find, table):
     data, _, labels = table
     with pytest.raises(ValueError, match=r"needs the columns \['branch'\]"):

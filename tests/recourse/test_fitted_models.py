@@ -55,14 +55,16 @@ def test_an_answer_beyond_a_mechanisms_data_is_marked(evaluate, learnt, problem)
 
 def test_the_warp_follows_noise_that_grows():
     scm = KnownSCM({"x": norm(0, 2), "y": Equation(["x"], lambda u, x: np.exp(0.4 * (x + u)), norm())})
-    model = fitted(scm.graph, scm.sample(120, seed=0)[0])
-    facts, noise = scm.sample(200, seed=1)
-    facts = facts[(facts.y < 1) & (noise.y > 0)].head(10)
-    result = recourse.find_recourse(model, lambda d: d.y > 1.5, facts, ["x"])
-    needed = np.log(1.5) / 0.4 - noise.y[facts.index]
-    assert result.summary().found.all()
-    assert (result.actions.x > needed).mean() >= 0.8
-    assert (result.actions.x - needed).mean() < 0.6
+    data, (facts, noise) = scm.sample(120, seed=0)[0], scm.sample(200, seed=1)
+    facts = facts[(facts.x < -1) & (noise.y < -0.5)].head(10)  # Their bad luck grows with x, unlike additive noise.
+
+    def share_valid(mechanism):
+        result = recourse.find_recourse(fitted(scm.graph, data, mechanism=mechanism), lambda d: d.y > 1.5, facts, ["x"])
+        truth = scm.counterfactuals(result.actions, noise.loc[facts.index])
+        return (result.summary().found & (truth.y > 1.5)).mean()
+
+    assert share_valid(bwgp.BWGPMechanism()) >= 0.8
+    assert share_valid(bwgp.GPMechanism()) <= 0.6  # Below any plausible count of 10 at a true 95%.
 
 
 def test_dowhys_linear_model_goes_through_the_same_solver(find, scm):

@@ -41,7 +41,7 @@ def test_actions_stay_in_the_data_unless_a_bound_lets_them_out(find):
     inside = find(["z"], classifier=far)
     assert inside.actions.z[0] == 5
     assert inside.summary().loc[0, ["found", "outside_data"]].tolist() == [False, False]
-    assert inside.summary().blocked_by[0] == "z is at its upper limit"
+    assert inside.summary().blocked_by[0] == "z is at the edge of the data (state upper to go past it)"
     for upper in (8, np.inf):
         outside = find({"z": Actionable(upper=upper)}, classifier=far)
         assert outside.actions.z[0] == pytest.approx(7, rel=0.01)
@@ -64,6 +64,13 @@ def test_the_feasibility_rule_sees_knock_on_effects_and_other_columns(find, prob
     assert result.summary().cost[0] == pytest.approx(np.hypot(0.05, 0.2), rel=0.03)
 
 
+def test_rules_see_each_individuals_own_label(find, problem):
+    facts = pd.concat([problem["observed_data"]] * 2).set_axis([1, 0])
+    caps = pd.Series({0: 4, 1: 2})
+    result = find(["z"], observed_data=facts, feasible=lambda old, new: new.z <= old.index.map(caps))
+    assert result.summary().found.to_dict() == {0: True, 1: False}
+
+
 def test_a_rule_on_an_uncertain_effect_holds_in_nearly_all_draws(find):
     result = find(
         ["x", "z"], classifier=lambda d: expit(d.x + d.z - 3), feasible=lambda _, new: new.y < 4, noise_correlation=0
@@ -79,6 +86,7 @@ def test_a_rule_on_an_uncertain_effect_holds_in_nearly_all_draws(find):
         ({"z": Actionable(upper=-1, direction="increase")}, {}, "the limits allow no change in z"),
         ({"z": Actionable(step=6)}, {}, "the limits allow no change in z"),
         (["z"], {"classifier": lambda d: d.y > 1, "features": ["y"]}, "reads nothing that z can affect"),
+        ({"z": Actionable(upper={0: 1})}, {}, "z is at its upper limit"),
         (["z"], {"feasible": lambda old, new: new.z < 1}, "breaks the feasibility rule"),
         ({"x": Actionable(upper=1.6)}, {"noise_correlation": 0}, "too uncertain"),
     ],

@@ -102,6 +102,16 @@ def test_twelve_nodes_take_fewer_tries_than_there_are_sets():
     assert sum(rows_scored) / len(facts) < 2**12 / 2
 
 
+def test_advice_on_many_nodes_holds_no_idle_change():
+    names = list("abcdefghijkl")
+    model = KnownSCM(dict.fromkeys(names, norm())).causal_model()
+    facts = pd.DataFrame(0.0, index=range(3), columns=names)
+    limits = dict.fromkeys(names, Actionable(lower=0, upper=3))
+    actions = recourse.find_recourse(model, lambda d: (d[names[:6]] > 1).all(axis=1), facts, limits).actions
+    np.testing.assert_allclose(actions[names[:6]], 1, rtol=0.05)
+    assert actions[names[6:]].isna().all(axis=None)
+
+
 def test_nodes_that_cannot_matter_are_never_tried():
     scm = KnownSCM({"a": norm(), "b": Equation.additive(["a"], np.positive, norm()), "idle": norm()})
     tried = []
