@@ -8,6 +8,7 @@ import torch
 from dowhy_bwgp.active_learning.gaussian import DoubtPart, PosteriorPart
 from dowhy_bwgp.active_learning.guard import Doubt
 from dowhy_bwgp.active_learning.information import Knowledge, Rows, View, principal_axes
+from dowhy_bwgp.active_learning.parent_units import ParentUnits
 from dowhy_bwgp.active_learning.simulation import distinct_rows, is_unbounded_continuous
 from dowhy_bwgp.active_learning.yardstick import target_variance
 from dowhy_bwgp.core import BANK_SIZE
@@ -40,10 +41,12 @@ class Belief:
         self._mechanism = mechanism
         self._kernel_parts: list[PosteriorPart | DoubtPart] = []
         self._ensemble: _Ensemble | None = None
+        self._units = ParentUnits.of(mechanism, points)
+        points = self._units(points)
         x = mechanism.encode_parents(points).numpy()
         if is_unbounded_continuous(mechanism) and mechanism.posterior.is_gaussian:
             posterior = mechanism.posterior
-            further = x[:0] if landmarks is None else mechanism.encode_parents(landmarks).numpy()
+            further = x[:0] if landmarks is None else mechanism.encode_parents(self._units(landmarks)).numpy()
             self._kernel_parts.append(PosteriorPart.build(posterior, further, x))
             self.mean = posterior.mean(torch.from_numpy(x)).numpy()[:, None]
             variances = posterior.variance(torch.from_numpy(x)).numpy()
@@ -70,7 +73,7 @@ class Belief:
         """
         first, inverse = distinct_rows([values.ravel() for values in parents])
         inverse = inverse.reshape(parents[0].shape)
-        table = np.column_stack([values.ravel()[first] for values in parents])
+        table = self._units(np.column_stack([values.ravel()[first] for values in parents]))
         x = self._mechanism.encode_parents(table).numpy()
         views = [] if self._ensemble is None else self._ensemble.view(*self._mechanism.moments(table, _ENSEMBLE))
         views += [part.view(x) for part in self._kernel_parts]

@@ -25,7 +25,7 @@ from dowhy_bwgp.active_learning.checks import amount
 from dowhy_bwgp.active_learning.design import Design, affordable, check_options
 from dowhy_bwgp.active_learning.records import Tolerance, read_rows, read_tolerances, score_rows
 from dowhy_bwgp.active_learning.risk import risks
-from dowhy_bwgp.active_learning.storage import frame_from_plain, frame_to_plain
+from dowhy_bwgp.active_learning.storage import fingerprint, frame_from_plain, frame_to_plain
 from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
 from dowhy_bwgp.mechanisms.frames import read_frame
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
@@ -56,9 +56,7 @@ class Campaign:
             node. By default 1% of the span of the node's data and candidates, and 0 for a discrete node.
 
     Attributes:
-        causal_model: The model, fitted to all rows so far.
         budget: The most to spend in all, or None. It can be changed.
-        tolerance: The tolerance of each numeric node. It can be changed.
         refused: The ``(intervention, rows)`` pairs of each call to `record` that failed, so that no rows are lost.
     """
 
@@ -83,18 +81,19 @@ class Campaign:
     ) -> None:
         check_options(exploration, num_samples)
         self.budget = None if budget is None else amount(budget, "budget")
-        self.causal_model = causal_model
+        self._model = causal_model
         self._exploration, self._num_samples, self._n_jobs = exploration, num_samples, n_jobs
         self._prices: tuple[Cost | None, Cost] | None = (cost, row_cost)
         candidates = list_candidates(causal_model, candidates)
         # Only a fit tells the kinds of columns whose mechanisms were set by hand.
         fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
+        self._fingerprint = fingerprint(causal_model)
         interventions = read_candidates(causal_model, candidates)
         self._offered = offer(interventions, rows, cost, row_cost)
         self._data = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
         masks = read_intervened(causal_model, data, intervened)
         self._was_set = np.column_stack([masks[node] for node in self._data.columns])
-        self.tolerance = read_tolerances(causal_model, tolerance, self._data, interventions)
+        self._tolerance = read_tolerances(causal_model, tolerance, self._data, interventions)
         self._yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
         self._first_risk = float(self.risk().sum())
         self._seed = next_seed()
@@ -151,7 +150,7 @@ class Campaign:
         try:
             self._learn(results, [None] * len(results) if costs is None else list(costs))
         except BaseException as error:
-            self.refused += copy.deepcopy(results)
+            self.refused += copy.deepcopy([tuple(entry) if _is_pair(entry) else (None, entry) for entry in results])
             if isinstance(error, ValueError):
                 raise ValueError(f"{error} Nothing was recorded; the rows are kept in `campaign.refused`.") from error
             raise
@@ -165,6 +164,24 @@ class Campaign:
         from dowhy_bwgp.plots.campaign import plot_campaign
 
         return plot_campaign(self._first_risk, self.history, ax)
+
+    @property
+    def causal_model(self) -> ProbabilisticCausalModel:
+        """The model, fitted to all rows so far. If something else has fitted it since, it is first fitted again."""
+        if fingerprint(self._model) != self._fingerprint:
+            fit(self._model, self._data, intervened=self.intervened, n_jobs=self._n_jobs)
+            self._fingerprint = fingerprint(self._model)
+        return self._model
+
+    @property
+    def tolerance(self) -> dict[Hashable, float]:
+        """The tolerance of each numeric node. Assign one number for all, or a mapping for the nodes to change."""
+        return self._tolerance
+
+    @tolerance.setter
+    def tolerance(self, tolerance: Tolerance) -> None:
+        given = {**self._tolerance, **tolerance} if isinstance(tolerance, Mapping) else tolerance
+        self._tolerance = read_tolerances(self._model, given, self._data, [e.intervention for e in self._offered])
 
     @property
     def history(self) -> pd.DataFrame:
@@ -218,7 +235,7 @@ class Campaign:
         keep_prices = self._prices is not None and not any(map(callable, self._prices))
         return stamped(
             {
-                "causal_model": self.causal_model,
+                "causal_model": self._model,
                 "data": frame_to_plain(self._data),
                 "was_set": self._was_set,
                 "offered": [asdict(experiment) for experiment in self._offered],
@@ -233,7 +250,7 @@ class Campaign:
 
     def __setstate__(self, state: Plain) -> None:
         require_known_format(state, "Campaign")
-        self.causal_model, self._was_set, self._prices = state["causal_model"], state["was_set"], state["prices"]
+        self._model, self._was_set, self._prices = state["causal_model"], state["was_set"], state["prices"]
         self._data, self._history = frame_from_plain(state["data"]), state["history"]
         self._offered = [Experiment(**fields) for fields in state["offered"]]
         self._pending = [Experiment(**fields) for fields in state["pending"]]
@@ -260,6 +277,8 @@ class Campaign:
         return priced(intervention, rows, *self._prices)
 
     def _learn(self, results: list[tuple[Mapping[Any, Any], pd.DataFrame]], costs: list[float | None]) -> None:
+        if not all(map(_is_pair, results)):
+            raise ValueError("Each result must be a pair (intervention, rows).")
         if not results or len(costs) != len(results):
             raise ValueError(
                 f"Expected at least one result and a cost for each, but got {len(results)} and {len(costs)}."
@@ -286,6 +305,7 @@ class Campaign:
         intervened = pd.DataFrame(was_set, columns=data.columns)
         if taught:
             refit(model, data, intervened=intervened, n_jobs=self._n_jobs, nodes=taught)
+            self._fingerprint = fingerprint(model)
         before = self._history[-1]["risk"] if self._history else self._first_risk
         change = [before, float(self.risk().sum())]
         self._data, self._was_set, self._pending = data, was_set, pending
@@ -294,13 +314,18 @@ class Campaign:
 
 _STORED_AS_THEY_ARE = {
     "budget": "budget",
-    "tolerance": "tolerance",
+    "tolerance": "_tolerance",
+    "fingerprint": "_fingerprint",
     "exploration": "_exploration",
     "num_samples": "_num_samples",
     "n_jobs": "_n_jobs",
     "seed": "_seed",
     "first_risk": "_first_risk",
 }
+
+
+def _is_pair(entry: object) -> bool:
+    return isinstance(entry, tuple | list) and len(entry) == 2
 
 
 def _take(pending: list[Experiment], intervention: Intervention) -> Experiment | None:

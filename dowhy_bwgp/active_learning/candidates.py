@@ -171,6 +171,11 @@ def _setting(causal_model: ProbabilisticCausalModel, node: Hashable, column: Col
     # The labels of DoWhy's own classifiers are not always known here.
     if column.levels is not None or not isinstance(causal_model.causal_mechanism(node), ClassifierFCM):
         column.features(np.array([value], dtype=float if is_number(value) else object))
+    if column.kind == "count" and value % 1:
+        raise ValueError(
+            f"Node {node!r} is a count, so it needs a whole number, but got {value!r}. Give `make_candidates` a list "
+            "of levels for it, or declare it 'continuous' with `kinds`."
+        )
     return _python(value)
 
 

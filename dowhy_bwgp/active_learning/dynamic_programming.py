@@ -50,7 +50,7 @@ def gains_by_dynamic_programming(
     causal_model: ProbabilisticCausalModel, yardstick: Yardstick, experiments: Sequence[Experiment], exploration: float
 ) -> Gains:
     """Return the value of experiments of one row each. The result does not depend on any seed."""
-    simulator = Simulator(causal_model, yardstick.weights, _QUANTILES, 1, seed=0)
+    simulator = Simulator(causal_model, yardstick.points, _QUANTILES, 1, seed=0)
     interventions = [experiment.intervention for experiment in experiments]
     grids: dict[Hashable, Floats] = {}
     # For each node and candidate, which row of `tables[node]` is the node's distribution over its grid.

@@ -97,11 +97,16 @@ def score_rows(
         if node in intervention or not isinstance(mechanism, PosteriorMechanism):
             continue
         usable = training_rows(causal_model, node, frame, np.zeros(len(frame), dtype=bool))
-        for variable in (node, *get_ordered_predecessors(causal_model.graph, node)):
-            column = column_of(causal_model, variable)
-            # A level that is new has no prediction to be scored against.
-            if column.levels is not None and (variable == node or not column.is_numeric):
-                usable = usable & frame[variable].isin(column.levels).to_numpy()
+        for parent in get_ordered_predecessors(causal_model.graph, node):
+            # Nothing was predicted for a parent's new label.
+            if not (column := column_of(causal_model, parent)).is_numeric:
+                usable = usable & frame[parent].isin(column.levels).to_numpy()
+        if levels := column_of(causal_model, node).levels:
+            # A new level of the node itself had probability 0.
+            if (unforeseen := usable & ~frame[node].isin(levels).to_numpy()).any():
+                scores.append(-np.inf)
+                ranks += [1.0] * int(unforeseen.sum())
+            usable = usable & ~unforeseen
         if usable.any():
             parents, targets = node_arrays(causal_model, node, frame[usable])
             scores.append(mechanism.log_likelihood(targets, parents).mean())

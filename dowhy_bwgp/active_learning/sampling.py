@@ -69,7 +69,7 @@ class Forecast:
         self._experiments, self._weights = experiments, yardstick.weights
         self._n_jobs = config.default_n_jobs if n_jobs is None else n_jobs
         sizes = np.array([_simulated_rows(experiment) for experiment in experiments])
-        self._new_simulator = partial(Simulator, causal_model, self._weights, seed=seed)
+        self._new_simulator = partial(Simulator, causal_model, yardstick.points, seed=seed)
         self._num_committed = 0
         landmarks = self._landmarks([*upcoming, *experiments]) if upcoming or sizes.max() > 1 else {}
         self._beliefs = {

@@ -1,6 +1,6 @@
 """Rows that experiments may give, simulated from the posterior with the same random draws for every experiment."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from dowhy_bwgp.active_learning.candidates import Intervention, values_of
+from dowhy_bwgp.active_learning.parent_units import ParentUnits
 from dowhy_bwgp.core import NUM_DRAWS
 from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Floats, Values
@@ -39,7 +40,7 @@ class _Chance:
 
 
 class Simulator:
-    """Ancestral sampling of the parents of ``nodes``, as a pure function of the intervention.
+    """Ancestral sampling of the parents of the nodes in ``points`` (their Π), as a pure function of the intervention.
 
     Each of ``num_outcomes`` outcomes is one posterior draw of the graph with noise for up to ``num_rows`` rows. The
     noise is a Latin hypercube over the outcomes. Simulators with one ``seed`` and different ``repeat`` stand for
@@ -49,19 +50,20 @@ class Simulator:
     def __init__(
         self,
         causal_model: ProbabilisticCausalModel,
-        nodes: Iterable[Hashable],
+        points: Mapping[Hashable, Values],
         num_outcomes: int,
         num_rows: int,
         seed: int,
         repeat: int = 0,
     ) -> None:
         graph = causal_model.graph
-        needed = set().union(*(nx.ancestors(graph, node) for node in nodes))
+        needed = set().union(*(nx.ancestors(graph, node) for node in points))
         self.order = [node for node in nx.topological_sort(graph) if node in needed]
         self.parents = {node: get_ordered_predecessors(graph, node) for node in graph}
         self.num_outcomes = num_outcomes
         self._mechanisms = {node: causal_model.causal_mechanism(node) for node in self.order}
         self._columns = {node: column_of(causal_model, node) for node in self.order}
+        self._units = {node: ParentUnits.of(self._mechanisms[node], points[node]) for node in points if node in needed}
         worlds, rng = np.random.default_rng(seed), np.random.default_rng([seed, repeat + 1])
         self._chance = {}
         for node in self.order:
@@ -100,6 +102,8 @@ class Simulator:
         mechanism, chance = self._mechanisms[node], self._chance[node]
         uniforms = chance.uniforms[outcome[first], row[first]]
         table = np.column_stack([values.ravel()[first] for values in parents]) if parents else None
+        if table is not None and node in self._units:
+            table = self._units[node](table)
         if isinstance(mechanism, PosteriorMechanism):
             result = mechanism.sample(table, ndtri(uniforms), chance.draws[outcome[first]])  # type: ignore[arg-type]
         elif chance.pool is None:
@@ -114,8 +118,8 @@ class Simulator:
     def transition(self, node: Hashable, grid: Floats) -> Floats:
         """Return (grid, outcomes) values of a numeric node whose only parent is at each point of ``grid``."""
         mechanism, chance = self._mechanisms[node], self._chance[node]
-        if is_unbounded_continuous(mechanism) and mechanism.has_posterior:
-            x = mechanism.encode_parents(grid)
+        if node in self._units and is_unbounded_continuous(mechanism):
+            x = mechanism.encode_parents(self._units[node](grid[:, None]))
             noise = x.new_tensor(ndtri(chance.uniforms[:, :1].T))
             return np.asarray(mechanism.posterior.value_table(x, noise, x.new_tensor(chance.draws).long()).numpy())
         shape = (self.num_outcomes, len(grid), 1)

@@ -1,14 +1,32 @@
-"""Frames as plain arrays, since pandas does not promise to open the pickles of its other versions."""
+"""What a campaign keeps: frames as plain arrays, and a note of the rows to which its model was fitted."""
 
+import zlib
+from collections.abc import Hashable
 from typing import Any
 
 import pandas as pd
+from dowhy.gcm import ProbabilisticCausalModel
 
+from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.storage import Plain
 
 
+def fingerprint(causal_model: ProbabilisticCausalModel) -> dict[Hashable, int]:
+    """Return a checksum of each posterior's training rows."""
+    checksums = {}
+    for node in causal_model.graph:
+        mechanism = causal_model.causal_mechanism(node)
+        if isinstance(mechanism, PosteriorMechanism) and mechanism.is_fitted:
+            posterior = mechanism.posteriors[0]
+            checksums[node] = zlib.crc32(posterior.x.numpy().tobytes() + posterior.lower.numpy().tobytes())
+    return checksums
+
+
 def frame_to_plain(frame: object) -> Plain:
-    """Return a frame's labels and arrays. Whatever else a user passed for rows is kept as it is."""
+    """Return a frame's labels and arrays, since pandas does not promise to open its other versions' pickles.
+
+    Whatever else a user passed for rows is kept as it is.
+    """
     if not isinstance(frame, pd.DataFrame):
         return {"other": frame}
     arrays = [column.to_numpy() for _, column in frame.items()]

@@ -110,6 +110,30 @@ def test_a_started_experiment_is_not_suggested_again_and_holds_its_cost(lab, sta
     assert (campaign.pending, campaign.remaining) == ([], 9)
 
 
+def test_a_malformed_batch_is_kept_and_the_campaign_can_still_be_stored(lab, start):
+    campaign, rows = start(), lab.run({})
+    with pytest.raises(ValueError, match="must be a pair"):
+        campaign.record_batch([rows])
+    pd.testing.assert_frame_equal(copy.deepcopy(campaign).refused[0][1], rows)
+
+
+def test_a_tolerance_can_be_changed_for_one_node_or_for_all(lab, start):
+    campaign = start(tolerance=0.1)
+    campaign.tolerance = {"a": 1}
+    assert campaign.tolerance == {"a": 1, "b": 0.1, "c": 0.1}
+    campaign.tolerance = 2
+    campaign.record({"b": 1.0}, lab.run({"b": 2.5}))
+    with pytest.raises(ValueError, match="tolerance must be"):
+        campaign.tolerance = -1
+
+
+def test_another_fit_of_the_model_does_not_undo_what_a_campaign_has_learnt(lab, observed, start):
+    campaign = start()
+    campaign.record({"a": 3.0}, lab.run({"a": 3.0}, 3))
+    Campaign(campaign.causal_model, observed, CANDIDATES)
+    assert campaign.risk().sum() == pytest.approx(campaign.history["risk"][1])
+
+
 def through_joblib(campaign):
     file = io.BytesIO()
     joblib.dump(campaign, file)

@@ -82,6 +82,18 @@ def test_changing_a_unit_leaves_the_default_ranking_alone(lab, observed):
 
 
 @pytest.mark.parametrize("method", ["sampling", "dynamic_programming"])
+def test_the_unit_of_a_parent_that_has_never_varied_does_not_matter(lab, observed, method):
+    model = lab.model(observed.assign(a=0.0), bwgp.GPMechanism())
+
+    def gains(unit):
+        gcm.util.general.set_random_seed(0)
+        candidates = [{"a": unit}, {"a": 5 * unit}, {"b": 2.0}]
+        return in_given_order(suggest_interventions(model, candidates, method=method), candidates)["risk_reduction"]
+
+    assert gains(1000).tolist() == pytest.approx(gains(0.001).tolist(), rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["sampling", "dynamic_programming"])
 def test_a_node_that_is_set_gains_nothing_and_upstream_nodes_still_learn(chain, method):
     candidates = [{"b": 1.0, "c": 0.0}, {"c": 0.0}, {"b": 1.0}]
     table = in_given_order(suggest_interventions(chain, candidates, method=method), candidates)

@@ -13,6 +13,7 @@ from scipy.stats import norm
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.active_learning import Campaign, expected_risk, make_candidates, suggest_interventions
 from dowhy_bwgp.active_learning.information import Knowledge, Rows
+from dowhy_bwgp.active_learning.records import score_rows
 from dowhy_bwgp.core import BANK_SIZE, NUM_DRAWS
 
 GRID = pd.DataFrame({"a": np.linspace(-2, 2, 30)})
@@ -107,6 +108,9 @@ def test_a_campaign_runs_on_a_frame_with_every_kind_of_node():
     assert all("cured" not in line.teaches for line in table.itertuples() if "cured" in line.intervention)
     with pytest.raises(ValueError, match="'west' in column 'site'"):
         suggest_interventions(model, [{"site": "west"}])
+    with pytest.raises(ValueError, match="'visits' is a count"):
+        suggest_interventions(model, [{"visits": 2.5}])
+    assert score_rows(model, {}, clinic({}, 2).assign(ward="new"))[0] == -np.inf
     with pytest.raises(ValueError, match="set 'site' to 'north', but 2 of its 2 rows hold 'east'"):
         campaign.record({"site": "north"}, clinic({"site": "east"}, 2))
 
