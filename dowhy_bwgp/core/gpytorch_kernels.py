@@ -9,6 +9,7 @@ from gpytorch import constraints, kernels, priors
 from torch import Tensor
 
 from .kernels import KernelSpec, StationaryTerm
+from .observations import Observations
 from .tensors import DTYPE
 
 _SECOND_TERM_ROWS = 600
@@ -29,12 +30,13 @@ _PRIOR_ARGUMENTS = {
 }
 
 
-def default_kernel(num_parents: int, num_rows: int) -> kernels.Kernel:
+def default_kernel(data: Observations) -> kernels.Kernel:
     """Linear plus Matérn 5/2, for standardised data. The linear part carries a trend beyond the data.
 
     Many rows can show a weak effect beside a strong one. One set of lengths cannot suit both, and would call the
     weak one noise, so they get a second Matérn term.
     """
+    num_parents, num_varying = data.x.shape[1], data.num_varying
 
     def around(centre: float, spread: float) -> priors.Prior:
         # The mode of a log-normal lies at exp(loc - spread²).
@@ -58,12 +60,12 @@ def default_kernel(num_parents: int, num_rows: int) -> kernels.Kernel:
         return scaled
 
     linear = kernels.LinearKernel(
-        ard_num_dims=num_parents, variance_prior=around(0.3 / num_parents, 2.0), variance_constraint=logarithmic()
+        ard_num_dims=num_parents, variance_prior=around(0.3 / num_varying, 2.0), variance_constraint=logarithmic()
     ).double()
-    linear.variance = 0.3 / num_parents
-    kernel = linear + matern(0.1, 2 * math.sqrt(num_parents))
-    if num_parents > 1 and num_rows > _SECOND_TERM_ROWS:
-        kernel = kernel + matern(0.01, math.sqrt(num_parents))
+    linear.variance = 0.3 / num_varying
+    kernel = linear + matern(0.1, 2 * math.sqrt(num_varying))
+    if num_varying > 1 and len(data) > _SECOND_TERM_ROWS:
+        kernel = kernel + matern(0.01, math.sqrt(num_varying))
     return kernel
 
 

@@ -47,9 +47,7 @@ class KernelTuner:
     def __init__(self, settings: Settings, data: Observations) -> None:
         self.num_parents, self.may_be_copy = data.x.shape[1], data.may_be_copy
         self.kernel: Kernel = (
-            default_kernel(self.num_parents, len(data))
-            if settings.kernel is None
-            else kernel_from_plain(kernel_to_plain(settings.kernel))
+            default_kernel(data) if settings.kernel is None else kernel_from_plain(kernel_to_plain(settings.kernel))
         )
         # The intercept's prior variance. A kernel that is used as given gets none.
         self.constant = 1.0 if settings.fit_hyperparameters else 0.0

@@ -61,6 +61,11 @@ class Observations:
         return distinct
 
     @property
+    def num_varying(self) -> int:
+        """The number of parents that are not constant, or one. Priors scale with it, so constants change nothing."""
+        return max(1, int((self.x != self.x[0]).any(0).sum()))
+
+    @property
     def is_wild(self) -> Tensor:
         """Whether a row's target is so far from the rest that it says nothing about how they are spread."""
         return self.points != tamed(self.points, reach=8.0)

@@ -23,6 +23,7 @@ MODES = ("skew", "tails", "dip")
 
 REACH = 4.0
 _LOG_LIMIT = 16.0
+_MARGINS = {SCALE: 0.75, VARYING_SHAPE: 0.0}
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ class Block:
 class HiddenLayer:
     """Unit j is ``gains[j] * cos(frequencies[j] · t + phases[j]) - offsets[j]``, where t is x squashed into ±REACH.
 
-    One more unit for each parent is zero between `lowest` and `highest`, and levels off at ±1 far beyond them. No
-    training row informs its weight, so it makes the doubt grow outside the data.
+    Beyond the data, which run from `lowest` to `highest`, these units level off: their outputs are logs, so a trend
+    that ran on would give absurd draws. One more unit for each parent is zero within the data and tends to ±1
+    outside. No training row informs its weight, so it makes the doubt grow there.
     """
 
     frequencies: Tensor
@@ -58,10 +60,13 @@ class HiddenLayer:
     lowest: Tensor
     highest: Tensor
 
-    def __call__(self, x: Tensor) -> Tensor:
-        squashed = REACH * torch.tanh(x / REACH)
+    def __call__(self, x: Tensor, margin: float = 0.0) -> Tensor:
+        """The units (n, units + d). Trends run on for at most `margin` standard deviations beyond the data."""
+        inside = x.clamp(self.lowest, self.highest)
+        followed = inside + margin * torch.tanh((x - inside) / margin) if margin else inside
+        squashed = REACH * torch.tanh(followed / REACH)
         waves = torch.addmm(self.phases, squashed, self.frequencies.T).cos_().mul_(self.gains).sub_(self.offsets)
-        return torch.cat([waves, (x - x.clamp(self.lowest, self.highest)).tanh_()], 1)
+        return torch.cat([waves, (x - inside).tanh_()], 1)
 
 
 @dataclass(frozen=True)
@@ -109,9 +114,8 @@ class StructuredWarp:
 
     def activations(self, x: Tensor) -> dict[str, Tensor]:
         """The hidden units that each block reads, for the blocks that depend on the parents."""
-        varying = [block for block in self.blocks if block.units is not None]
-        hidden = self.hidden(x) if varying else x
-        return {block.name: hidden[:, block.units] for block in varying}
+        hidden = {part: self.hidden(x, margin) for part, margin in _MARGINS.items() if part in self.parts}
+        return {block.name: hidden[str(block.part)][:, block.units] for block in self.blocks if block.units is not None}
 
     def outputs(self, activations: dict[str, Tensor], weights: Tensor, index: Tensor) -> dict[str, Tensor]:
         """Each block's output under the weights ``weights[index]``: (n, k, 1), or (n or 1, k, outputs)."""

@@ -46,7 +46,7 @@ def identity_warp() -> StructuredWarp:
 def design_warp(data: Observations, bins: int, generator: torch.Generator) -> StructuredWarp:
     """The warp with every part."""
     x = data.x[:_SAMPLE_ROWS]
-    units = _hidden_units(x, generator)
+    units = _hidden_units(x, data.num_varying, generator)
     phases, gains = torch.tensor([(unit.phase, unit.gain) for unit in units], dtype=DTYPE).T.contiguous()
     frequencies = torch.stack([unit.frequency for unit in units])
     hidden = HiddenLayer(frequencies, phases, gains, torch.zeros_like(gains), data.x.amin(0), data.x.amax(0))
@@ -79,10 +79,10 @@ def design_warp(data: Observations, bins: int, generator: torch.Generator) -> St
     )
 
 
-def _hidden_units(x: Tensor, generator: torch.Generator) -> list[_Unit]:
+def _hidden_units(x: Tensor, num_varying: int, generator: torch.Generator) -> list[_Unit]:
     """Per parent, a slope, a smooth cosine series and a rough one. Then random units for interactions."""
     num_parents = x.shape[1]
-    num_smooth, num_rough = min(max(36 // num_parents, 3), 16), 24 // num_parents
+    num_smooth, num_rough = min(max(36 // num_varying, 3), 16), 24 // num_varying
     units = []
     for parent, axis in enumerate(torch.eye(num_parents, dtype=DTYPE)):
         # A sine of very low frequency is a straight line.
@@ -97,8 +97,8 @@ def _hidden_units(x: Tensor, generator: torch.Generator) -> list[_Unit]:
         for order in range(4, 4 + num_rough if room > num_smooth and num_rough > 6 else 0):
             frequency = order * math.pi / (2 * REACH)
             units.append(_Unit(frequency * axis, frequency * REACH, 0.1 / math.sqrt(frequency), 0, (DETAIL,)))
-    for _ in range(12 if num_parents > 1 else 0):
-        direction = torch.randn(num_parents, dtype=DTYPE, generator=generator) / math.sqrt(num_parents)
+    for _ in range(12 if num_varying > 1 else 0):
+        direction = torch.randn(num_parents, dtype=DTYPE, generator=generator) / math.sqrt(num_varying)
         units += [_Unit(direction, phase, 0.4, 2 * num_parents, (SCALE,)) for phase in (0.0, math.pi / 2)]
     return units
 

@@ -75,6 +75,20 @@ def test_doubt_about_the_scale_grows_beyond_the_data_but_stays_bounded(fits):
     assert log_scales[2].median() < log_scales[1].median() + 1
 
 
+def test_draws_stay_sane_far_beyond_a_finely_fitted_warp():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 300)
+    # The noise's scale and shape both swing with x, so their weights are large.
+    noise = 0.03 * np.exp(np.sin(9 * x)) * stats.skewnorm.ppf(rng.random(300), 8 * np.sin(5 * x))
+    posterior = fit(torch.tensor(x[:, None]), torch.tensor(x + noise))
+    far = torch.full((20_000, 1), 4.0, dtype=torch.float64)
+    values = posterior.value(
+        far, torch.tensor(rng.normal(size=20_000)), torch.tensor(rng.integers(NUM_DRAWS, size=20_000))
+    )
+    assert values.mean().item() == pytest.approx(4, abs=0.5)
+    assert values.std() < 2
+
+
 def test_a_wild_value_does_not_move_the_answers():
     x, y, _ = sample(MECHANISMS["no warp"], 250, seed=0)
     y[0] = 1e4
@@ -121,7 +135,7 @@ def test_gradient_matches_autograd_and_curvature_matches_the_fisher_information(
     x, y = torch.randn(2, count, dtype=torch.float64, generator=generator)
     lower, upper = (y, y) if not width else ((y / width).floor() * width, (y / width).floor() * width + width)
     data = standardise(x[:, None], lower, upper, Settings(), generator)
-    basis = select_basis(read_kernel(default_kernel(1, count), 1, 1.0)[0], data.x[:200], torch.ones_like(y), 1.0, 3)
+    basis = select_basis(read_kernel(default_kernel(data), 1, 1.0)[0], data.x[:200], torch.ones_like(y), 1.0, 3)
     design = Design.build(data, basis, design_warp(data, 7, generator))
     # At zero weights the model is y ~ N(0, 1), which is the truth.
     weights = torch.zeros(1, design.size, dtype=torch.float64, requires_grad=True)
