@@ -29,6 +29,7 @@ def report(folder: Path) -> str:
     tables["The oracle against the paper's"] = oracle_rows(records)
     tables["Fresh facts: valid (%) at a multiple of the oracle's cost"] = fresh_rows(records, settings)
     tables["Stated confidence, on fresh facts"] = confidence_rows(records)
+    tables["The BW-GP over further training sets: valid (%)"] = refit_rows(records)
     tables["Seconds per individual"] = speed_rows(records, settings)
     tables["Against the grid search"] = race_rows(records)
     return "\n\n".join(f"### {title}\n\n{markdown_table(rows)}" for title, rows in tables.items() if rows)
@@ -124,6 +125,23 @@ def confidence_rows(records: dict) -> list[dict]:
                         "× oracle": cost_multiple(record, records.get((setting, "fresh-oracle"))),
                     }
                 )
+    return rows
+
+
+def refit_rows(records: dict) -> list[dict]:
+    rows = []
+    for setting in SETTINGS:
+        refits = [run for (name, method), run in sorted(records.items()) if name == setting and "refit" in method]
+        for goal in refits[0] if len(refits) > 1 else []:
+            shares = 100 * np.array([run[goal] for run in refits])
+            rows.append(
+                {
+                    "Setting": setting,
+                    "Constraint": goal.replace("fresh-bwgp", "lower bound").replace("-", "="),
+                    "Mean ± s.e.": f"{shares.mean():.1f} ± {shares.std(ddof=1) / np.sqrt(len(shares)):.1f}",
+                    "Each training set": ", ".join(f"{share:.0f}" for share in shares),
+                }
+            )
     return rows
 
 

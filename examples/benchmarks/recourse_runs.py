@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from dowhy import gcm
-from recourse_settings import Task, make_task
+from recourse_settings import Task, fit_model, make_task
 from scipy.spatial.distance import cdist, pdist
 
 import dowhy_bwgp as bwgp
@@ -151,6 +151,14 @@ def repeat_oracle(setting: str, seed: int, individuals: int) -> dict:
     task = make_task(setting, seed, individuals)
     record = measure_recourse(METHODS["oracle"], task.scm.causal_model(), task)
     return {"cost": np.array(record["cost"])[record["valid"]].mean(), "grid_cost": np.nanmean(true_grid_costs(task))}
+
+
+def refit_bwgp(setting: str, seed: int, individuals: int) -> dict:
+    """The BW-GP's validity on fresh facts under each constraint, with new data and a new classifier."""
+    task = make_task(setting, seed, individuals)
+    model = fit_model("bwgp", task, seed)
+    names = ("fresh-bwgp", "confidence-0.8", "confidence-0.95")
+    return {name: np.mean(measure_recourse(METHODS[name], model, task)["valid"]) for name in names}
 
 
 def race_grid_search(model, task: Task, position: int) -> dict:
