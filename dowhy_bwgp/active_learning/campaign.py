@@ -150,7 +150,9 @@ class Campaign:
         try:
             self._learn(results, [None] * len(results) if costs is None else list(costs))
         except BaseException as error:
-            self.refused += copy.deepcopy([tuple(entry) if _is_pair(entry) else (None, entry) for entry in results])
+            self.refused += copy.deepcopy(
+                [(entry[0], entry[1]) if _is_pair(entry) else (None, entry) for entry in results]
+            )
             if isinstance(error, ValueError):
                 raise ValueError(f"{error} Nothing was recorded; the rows are kept in `campaign.refused`.") from error
             raise
