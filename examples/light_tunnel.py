@@ -11,6 +11,7 @@ colour or one angle beyond anything in those rows.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -80,8 +81,8 @@ def fit_in_hindsight(rows):
 
 def print_table(title, groups):
     """Each method's geometric-mean CRPS and mean coverage, then the ratio of our CRPS to DoWhy's on the same graph."""
-    methods = ["BW-GP", "DoWhy", "DoWhy, pruned graph", "Line in hindsight"]
-    print(f"| {title} | {' | '.join(methods)} | BW-GP ÷ DoWhy |\n" + "| --- " * 6 + "|")
+    methods = ["BW-GP", "GP", "DoWhy", "DoWhy, pruned graph", "Line in hindsight"]
+    print(f"| {title} | {' | '.join(methods)} | BW-GP ÷ DoWhy |\n" + "| --- " * (len(methods) + 2) + "|")
     for name, scores in groups:
         crps, coverage = scores.groupby("method").CRPS.agg(gmean), scores.groupby("method").coverage.mean()
         cells = " | ".join(f"{crps[method]:.3f} / {coverage[method]:.0%}" for method in methods)
@@ -107,7 +108,11 @@ def main(arguments=None):
     }
     # DoWhy tries polynomials only on nodes with few parents, so leaving out the constant ones changes its answer.
     varying = training.columns[training.nunique() > 1]
-    runs = [("BW-GP", bwgp.assign_causal_mechanisms, columns, 0)] + [
+    runs = [
+        ("BW-GP", bwgp.assign_causal_mechanisms, columns, 0),
+        ("GP", partial(bwgp.assign_causal_mechanisms, mechanism=bwgp.GPMechanism()), columns, 0),
+    ]
+    runs += [
         (method, gcm.auto.assign_causal_mechanisms, nodes, seed)
         for method, nodes in (("DoWhy", columns), ("DoWhy, pruned graph", varying))
         for seed in range(options.dowhy_seeds)
