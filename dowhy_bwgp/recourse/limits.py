@@ -141,7 +141,7 @@ def resolve_limits(
     for is_wrong, fault in ((lower > upper, "lower is above upper"), (reach < 0, "max_change is negative")):
         if is_wrong.any():
             raise ValueError(
-                f"The limits of {node!r} allow nothing: {fault} in row {observed_data.index[is_wrong][0]!r}."
+                f"The limits of {node!r} allow nothing: {fault} in row {observed_data.index[is_wrong].tolist()[0]!r}."
             )
 
     values = _allowed_values(spec, domain)
