@@ -159,10 +159,6 @@ class Posterior:
         return f"{text}, " + ", ".join(f"{count / BANK_SIZE:.0%} {part.warp.describe()}" for part, count in shares)
 
     @property
-    def x_centre(self) -> Tensor:
-        return self.units.x_centre
-
-    @property
     def x_scale(self) -> Tensor:
         return self.units.x_scale
 

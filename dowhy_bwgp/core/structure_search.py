@@ -61,7 +61,7 @@ def fit_structures(
 
 
 def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:
-    """Try each part alone, then add to the best structure those that may still help."""
+    """Try each part alone. If one helps, try the scale with the shape, and the whole warp."""
     base = fitter.fit(full.restricted(required), start, (8,) if fitter.data.exact.all() else _ROUNDS)
     if not fitter.data.exact.all() and not fitter.data.is_wild.any():
         # The GP through the intervals' middles is only a rough guide.

@@ -22,7 +22,7 @@ from dowhy_bwgp.core import NUM_DRAWS, Posterior, Settings, fit_posterior, from_
 from dowhy_bwgp.mechanisms.columns import Column, Floats
 from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.links import INDICATOR
-from dowhy_bwgp.mechanisms.node_model import Counterfactuals, NodeModel, Rows, blend, chunks, own_draws, standardised
+from dowhy_bwgp.mechanisms.node_model import Counterfactuals, NodeModel, Rows, blend, chunks, own_draws
 from dowhy_bwgp.mechanisms.noise import Draws
 from dowhy_bwgp.mechanisms.storage import Plain
 
@@ -84,7 +84,7 @@ class GumbelModel:
         return winners
 
     def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats:
-        keys = row_keys(np.column_stack([standardised(self.posteriors[0], x), numbers]), salt)
+        keys = row_keys(np.column_stack([self.posteriors[0].units.x(x).numpy(), numbers]), salt)
         labels = numbers.astype(np.int64)
         parts = chunks(len(x), _BANK * self.num_classes)
         return np.concatenate([self._explain(x[rows], labels[rows], keys[rows]) for rows in parts])

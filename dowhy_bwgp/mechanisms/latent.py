@@ -21,7 +21,6 @@ from dowhy_bwgp.mechanisms.node_model import (
     chunks,
     own_draws,
     random_draws,
-    standardised,
 )
 from dowhy_bwgp.mechanisms.noise import LONG, SHORT, Draws, Layout, pack_plain, unpack
 from dowhy_bwgp.mechanisms.storage import Plain
@@ -83,7 +82,7 @@ class LatentModel:
         target = numbers
         if isinstance(self.link, Clipping):
             target = (numbers - self.posterior.y_centre) / self.posterior.y_scale
-        keys = row_keys(np.column_stack([standardised(self.posterior, x), target]), salt)
+        keys = row_keys(np.column_stack([self.posterior.units.x(x).numpy(), target]), salt)
         fixed = CENTRAL if self.draw is None else self.draw
         noise, pending = np.empty(len(x)), np.ones(len(x), dtype=bool)
         if self.draw is None:

@@ -78,11 +78,6 @@ def random_draws(size: int) -> Draws:
     return np.random.randint(NUM_DRAWS, size=size, dtype=np.int64)
 
 
-def standardised(posterior: Posterior, x: Tensor) -> Floats:
-    """Return the parents in the units of the fit."""
-    return np.asarray(((x - posterior.x_centre) / posterior.x_scale).numpy())
-
-
 def blend(noise: Floats, correlation: float, rng: np.random.Generator) -> Floats:
     """Return ρu + √(1 - ρ²)ξ for standard normal noise u and fresh ξ."""
     if correlation == 1:

@@ -8,6 +8,7 @@ from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from dowhy_bwgp.mechanisms.node_model import blend
 from dowhy_bwgp.queries.seeding import seeded
 
 _REFERENCE_SIZE = 50_000
@@ -54,7 +55,7 @@ def _correlated_noise(
     slots = len(reference) + 1
     # The fact takes a slot of its own, anywhere among its ties, so an outlier keeps its value as ρ nears 1.
     own = rng.integers(np.searchsorted(reference, noise), np.searchsorted(reference, noise, side="right") + 1, shape)
-    score = correlation * ndtri((own + 0.5) / slots) + np.sqrt(1 - correlation**2) * rng.standard_normal(shape)
+    score = blend(ndtri((own + 0.5) / slots), correlation, rng)
     slot = np.minimum((ndtr(score) * slots).astype(np.intp), slots - 1)
     others = reference[np.minimum(slot - (slot > own), len(reference) - 1)]
     return np.where(slot == own, noise, others)
