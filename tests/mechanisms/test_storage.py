@@ -14,10 +14,14 @@ from dowhy import gcm
 from dowhy_bwgp.mechanisms import storage
 
 
+def opened(name):
+    with gzip.open(Path(__file__).with_name(f"{name}.pkl.gz")) as file:
+        return pickle.load(file)
+
+
 @pytest.fixture
 def stored():
-    with gzip.open(Path(__file__).with_name("format_1.pkl.gz")) as file:
-        return pickle.load(file)
+    return opened("format_1")
 
 
 def answers(model, facts):
@@ -31,7 +35,10 @@ def through_joblib(model):
     return joblib.load(file)
 
 
-def test_a_file_of_format_1_answers_as_in_the_process_that_wrote_it(stored):
+@pytest.mark.parametrize("name", ["format_1", "format_1_every_part"])
+def test_a_stored_file_answers_as_in_the_process_that_wrote_it(name):
+    """Release 0.1.0 wrote the files of format 1. The second has every part of the warp, and every kind of bound."""
+    stored = opened(name)
     expected = pd.DataFrame(stored["answers"])
     pd.testing.assert_frame_equal(answers(stored["model"], stored["facts"]), expected, rtol=1e-6, check_like=True)
 
