@@ -5,7 +5,7 @@ from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column
 from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
 from dowhy_bwgp.mechanisms.discrete import BooleanMechanism, OrderedLabelMechanism, OrderedMechanism, UnorderedMechanism
-from dowhy_bwgp.mechanisms.frames import column_of, read_frame, training_values
+from dowhy_bwgp.mechanisms.frames import as_pandas, column_of, read_frame, training_values
 from dowhy_bwgp.mechanisms.kinds import Bounded, Ordinal
 from dowhy_bwgp.mechanisms.root import RootDistribution
 
@@ -22,6 +22,7 @@ __all__ = [
     "PosteriorMechanism",
     "RootDistribution",
     "UnorderedMechanism",
+    "as_pandas",
     "column_of",
     "read_frame",
     "training_values",

@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from dowhy.gcm import EmpiricalDistribution, ProbabilisticCausalModel
@@ -22,6 +24,14 @@ from dowhy_bwgp.mechanisms.columns import (
 )
 from dowhy_bwgp.mechanisms.kinds import holds_labels
 from dowhy_bwgp.mechanisms.root import RootDistribution
+
+
+def as_pandas(table: Any) -> Any:
+    """Return a Polars or Arrow table or column as pandas', and anything else as it is, for the caller to check."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return table
+    wrapped = nw.from_native(table, eager_only=True, allow_series=True, pass_through=True)
+    return wrapped.to_pandas() if isinstance(wrapped, nw.DataFrame | nw.Series) else table
 
 
 def column_of(causal_model: ProbabilisticCausalModel, node: Hashable) -> Column:
@@ -65,7 +75,7 @@ def read_frame(
         allow_missing: Whether cells may be missing.
         allow_new_levels: Whether labels may be new, as in training data.
     """
-    nodes = list(causal_model.graph.nodes if nodes is None else nodes)
+    frame, nodes = as_pandas(frame), list(causal_model.graph.nodes if nodes is None else nodes)
     columns = []
     for node, series in zip(nodes, select_columns(frame, nodes, argument), strict=True):
         if not allow_missing and series.isna().any():
@@ -83,8 +93,8 @@ def select_columns(frame: pd.DataFrame, nodes: list[Hashable], argument: str) ->
     """Return each node's one column."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(
-            f"{argument} must be a pandas DataFrame with a column for each node, but got {type(frame).__name__}. "
-            "For a single row, use `frame.loc[[label]]`."
+            f"{argument} must be a pandas DataFrame, or a Polars or Arrow table, with a column for each node, but got "
+            f"{type(frame).__name__}. For a single row, use `frame.loc[[label]]`."
         )
     names = list(frame.columns)
     if absent := [node for node in nodes if node not in names]:
