@@ -142,7 +142,7 @@ def is_unbounded_continuous(mechanism: object) -> bool:
     if not isinstance(mechanism, PosteriorMechanism) or mechanism.schema is None:
         return False
     column = mechanism.schema.target
-    return not (column.is_discrete or column.zero_mass or np.isfinite([column.lower, column.upper]).any())
+    return not column.is_discrete and mechanism.link.only_rounds
 
 
 def distinct_rows(columns: Sequence[Values]) -> tuple[Indices, Indices]:

@@ -5,8 +5,9 @@ Axes are always (row, draw, feature). docs/maths.md maps the symbols to names.
 
 from .bank import BANK_SIZE, CENTRAL, NUM_DRAWS
 from .conditioning import Conditioned
-from .fitting import MAX_ROWS, fit_posterior
+from .fitting import fit_posterior
 from .gpytorch_kernels import kernel_from_plain, kernel_to_plain
+from .observations import Notes
 from .plain import from_plain, to_plain
 from .posterior import Posterior
 from .settings import NetworkSettings, Settings
@@ -14,10 +15,10 @@ from .settings import NetworkSettings, Settings
 __all__ = [
     "BANK_SIZE",
     "CENTRAL",
-    "MAX_ROWS",
     "NUM_DRAWS",
     "Conditioned",
     "NetworkSettings",
+    "Notes",
     "Posterior",
     "Settings",
     "fit_posterior",

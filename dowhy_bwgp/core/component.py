@@ -1,6 +1,6 @@
 """The posterior under one structure of the warp, as a bank of whole mechanisms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -11,6 +11,7 @@ from .basis import Basis
 from .layers import Layers
 from .network_warp import NetworkWarp
 from .structured_warp import StructuredWarp
+from .tails import Tails
 from .tensors import project
 
 NUM_WARPS = 512
@@ -26,6 +27,7 @@ class Component:
         root: (basis.size, basis.size) a root of the covariance of δ's weights.
         frequencies, amplitudes: The Fourier features that sample the basis's remainder.
         raw_kernel: The kernel's unconstrained parameters, for a warm start.
+        tails: The bounds on the warp's tails, if it has any that need them.
     """
 
     basis: Basis
@@ -37,6 +39,7 @@ class Component:
     amplitudes: Tensor
     raw_kernel: Tensor
     seed: int
+    tails: Tails | None
 
     @staticmethod
     def build(
@@ -47,11 +50,14 @@ class Component:
         root: Tensor,
         raw_kernel: Tensor,
         seed: int,
+        tails: Tails | None = None,
     ) -> "Component":
         spectra = [term.spectrum(seed + number) for number, term in enumerate(basis.kernel.terms)]
         frequencies = torch.cat([basis.anchors[:0], *(spectrum[0] for spectrum in spectra)])
         amplitudes = torch.cat([root.new_zeros(0), *(spectrum[1] for spectrum in spectra)])
-        return Component(basis, warp, warp_weights, mean_weights, root, frequencies, amplitudes, raw_kernel, seed)
+        return Component(
+            basis, warp, warp_weights, mean_weights, root, frequencies, amplitudes, raw_kernel, seed, tails
+        )
 
     @property
     def width(self) -> int:
@@ -94,7 +100,7 @@ class Component:
 
     def layers(self, x: Tensor, location: Tensor, first: Tensor) -> Layers:
         """The layers at x (n, d) for the warps `first` (n or 1, k), around a location (n, k)."""
-        return self.warp.layers(x, location, self.warp_weights, self._warp_rows[first])
+        return replace(self.warp.layers(x, location, self.warp_weights, self._warp_rows[first]), tails=self.tails)
 
     def drawn_layers(self, x: Tensor, draws: Tensor) -> Layers:
         """The layers at x (n, d) of whole draws (n or 1, k)."""

@@ -5,7 +5,7 @@ an interval. It is concave in them, so their gradients give a curvature that is 
 that is ∇u ∇uᵀ + ∇log u' ∇log u'ᵀ, whose expectation is the Fisher information, by Stein's lemma.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -48,19 +48,23 @@ class Design:
         activations = {name: units[rows] for name, units in self.activations.items()}
         return {"location": location} | self.warp.outputs(activations, weights[:, self.num_features :], index)
 
-    def assemble(self, outputs: dict[str, Tensor]) -> Layers:
-        return self.warp.assemble(outputs["location"][..., 0], outputs)
+    def assemble(self, rows: slice, outputs: dict[str, Tensor]) -> Layers:
+        layers = self.warp.assemble(outputs["location"][..., 0], outputs)
+        known = self.data.noise_variances[rows, None]
+        if known.isnan().all():
+            return layers
+        return replace(layers, log_scale=torch.where(known.isnan(), layers.log_scale, 0.5 * known.log()))
 
     def layers(self, weights: Tensor, rows: slice = slice(None)) -> Layers:
         """The rows' layers under every one of the weights (k, size)."""
-        return self.assemble(self.outputs(rows, weights, torch.arange(len(weights))[None]))
+        return self.assemble(rows, self.outputs(rows, weights, torch.arange(len(weights))[None]))
 
     def log_likelihood(self, weights: Tensor) -> Tensor:
         """(k,) the total over the rows under each of the weights."""
         total = weights.new_zeros(len(weights))
         for rows in row_chunks(len(self.data), 16 * len(weights)):
             ends = self.data.lower[rows, None], self.data.upper[rows, None]
-            total = total + self.layers(weights, rows).log_likelihood(*ends).sum(0)
+            total = total + self.data.weights[rows] @ self.layers(weights, rows).log_likelihood(*ends)
         return total
 
 
@@ -69,7 +73,7 @@ class Expansion:
     """The expected log likelihood to second order.
 
     Attributes:
-        row_gradients, row_curvatures: (n,) the same in each row's own value of f.
+        row_gradients, row_curvatures: (n,) the same in each row's own value of f, for a row of weight one.
     """
 
     value: float
@@ -87,14 +91,12 @@ def expand(design: Design, weights: Tensor, index: Tensor) -> Expansion:
     for rows in row_chunks(len(index), 32 * index.shape[1]):
         outputs = {name: output.requires_grad_() for name, output in design.outputs(rows, weights, index[rows]).items()}
         lower, upper = design.data.lower[rows, None], design.data.upper[rows, None]
-        first, second = design.assemble(outputs).statistics(lower, upper)
+        first, second = design.assemble(rows, outputs).statistics(lower, upper)
         leaves = list(outputs.values())
-        first_gradients, second_gradients = (
-            torch.cat(torch.autograd.grad(part.sum(), leaves, retain_graph=True, materialize_grads=True), -1)
-            for part in (first, second)
-        )
+        first_gradients, second_gradients = (_gradients(part, leaves) for part in (first, second))
         scores, slopes, roots = _in_statistics(first.detach(), second.detach(), lower == upper)
-        value += float(scores.mean(1).sum())
+        counts = design.data.weights[rows]
+        value += float(counts @ scores.mean(1))
         slope = (slopes[0][..., None] * first_gradients + slopes[1][..., None] * second_gradients).mean(1)
         root = (
             torch.cat(
@@ -106,9 +108,15 @@ def expand(design: Design, weights: Tensor, index: Tensor) -> Expansion:
             )
             / index.shape[1] ** 0.5
         )
-        _accumulate(design, rows, slope, root, gradient, curvature)
+        _accumulate(design, rows, counts[:, None] * slope, counts.sqrt()[:, None, None] * root, gradient, curvature)
         row_gradients[rows], row_curvatures[rows] = slope[:, 0], root[..., 0].square().sum(1)
     return Expansion(value, gradient, curvature.triu() + curvature.triu(1).T, row_gradients, row_curvatures)
+
+
+def _gradients(statistic: Tensor, leaves: list[Tensor]) -> Tensor:
+    gradients = torch.autograd.grad(statistic.sum(), leaves, retain_graph=True, materialize_grads=True)
+    # Before torch 2.10, the zeros for an unused leaf require a gradient.
+    return torch.cat(gradients, -1).detach()
 
 
 def _in_statistics(first: Tensor, second: Tensor, exact: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:

@@ -1,7 +1,6 @@
 """From training rows to a posterior."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,47 +8,49 @@ from torch import Tensor
 from .bank import BANK_SIZE
 from .isolation import isolated
 from .mixture import Mixture
-from .observations import standardise
+from .observations import Notes, standardise
 from .posterior import Posterior
 from .regression import Fit, fit_gp, fit_network
 from .settings import Settings
 from .structure_search import fit_structures
 
-MAX_ROWS = 1_000_000
 # A warm start chooses the structure anew once the rows have grown by this factor.
 _REGROWTH = 1.25
 
 
 def fit_posterior(
-    x: Tensor, lower: Tensor, upper: Tensor, settings: Settings, seed: int, start: Posterior | None = None
+    x: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    settings: Settings,
+    seed: int,
+    start: Posterior | None = None,
+    notes: Notes | None = None,
 ) -> Posterior:
     """Fit a mechanism to parents (n, d) and targets in [lower, upper].
 
     An earlier posterior under the same settings, `start`, makes the fit quicker.
     """
-    if len(x) > MAX_ROWS:
-        raise ValueError(f"A fit takes at most {MAX_ROWS:,} rows, but got {len(x):,}. Fit on a random sample.")
     seed %= 2**31
     generator = torch.Generator().manual_seed(seed)
-    is_censored = bool((lower != upper).any())
-    if is_censored:
-        settings = replace(settings, network=None)
     if start is not None and start.x.shape[1] != x.shape[1]:
         start = None
-    is_gaussian = not settings.warp and not is_censored
     searched_rows = len(x)
     with isolated():
-        data = standardise(x, lower, upper, settings, generator)
+        data = standardise(x, lower, upper, settings, generator, notes)
+        is_gaussian = not settings.warp and bool(data.exact.all())
+        suits_network = bool((data.exact & (data.weights == 1) & ~data.has_known_noise).all())
         if is_gaussian:
             fit = fit_gp(data, settings, seed, start.mixture.components[0].raw_kernel if start else None)
-        elif settings.warp and settings.network is not None:
+        elif settings.warp and settings.network is not None and suits_network:
             fit = fit_network(data, settings, settings.network, generator, seed)
         elif start is not None and len(x) < _REGROWTH * start.searched_rows:
             fit, searched_rows = fit_structures(data, settings, generator, seed, start.mixture), start.searched_rows
         else:
             fit = fit_structures(data, settings, generator, seed, None)
-    trace = fit.trace.numpy() - int(data.exact.sum()) * math.log(data.units.y_scale)
-    rows = x.clone(), lower.clone(), upper.clone()
+    trace = fit.trace.numpy() - float(data.weights[data.exact].sum()) * math.log(data.units.y_scale)
+    weights = torch.ones_like(lower) if notes is None or notes.weights is None else notes.weights
+    rows = x.clone(), lower.clone(), upper.clone(), weights.clone()
     return Posterior(_mix(fit), data.units, *rows, trace, bool(fit.converged), is_gaussian, searched_rows)
 
 

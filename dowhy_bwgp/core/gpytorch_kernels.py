@@ -36,7 +36,8 @@ def default_kernel(data: Observations) -> kernels.Kernel:
     Many rows can show a weak effect beside a strong one. One set of lengths cannot suit both, and would call the
     weak one noise, so they get a second Matérn term.
     """
-    num_parents, num_varying = data.x.shape[1], data.num_varying
+    free, num_varying = data.free_columns, data.num_varying
+    columns = {"ard_num_dims": len(free), "active_dims": free if data.pooled else None}
 
     def around(centre: float, spread: float) -> priors.Prior:
         # The mode of a log-normal lies at exp(loc - spread²).
@@ -47,10 +48,7 @@ def default_kernel(data: Observations) -> kernels.Kernel:
 
     def matern(variance: float, length: float) -> kernels.Kernel:
         base = kernels.MaternKernel(
-            nu=2.5,
-            ard_num_dims=num_parents,
-            lengthscale_prior=around(length, 1.2),
-            lengthscale_constraint=logarithmic(),
+            nu=2.5, lengthscale_prior=around(length, 1.2), lengthscale_constraint=logarithmic(), **columns
         )
         scaled = kernels.ScaleKernel(
             base, outputscale_prior=around(variance, 2.3), outputscale_constraint=logarithmic()
@@ -59,14 +57,19 @@ def default_kernel(data: Observations) -> kernels.Kernel:
         base.lengthscale, scaled.outputscale = length, 3 * variance
         return scaled
 
-    linear = kernels.LinearKernel(
-        ard_num_dims=num_parents, variance_prior=around(0.3 / num_varying, 2.0), variance_constraint=logarithmic()
-    ).double()
-    linear.variance = 0.3 / num_varying
-    kernel = linear + matern(0.1, 2 * math.sqrt(num_varying))
+    def linear(variance: float, **options: Any) -> kernels.Kernel:
+        kernel = kernels.LinearKernel(
+            variance_prior=around(variance, 2.0), variance_constraint=logarithmic(), **options
+        )
+        kernel.double().variance = variance
+        return kernel
+
+    parts = [linear(0.3 / num_varying, **columns), matern(0.1, 2 * math.sqrt(num_varying))] if free else []
     if num_varying > 1 and len(data) > _SECOND_TERM_ROWS:
-        kernel = kernel + matern(0.01, math.sqrt(num_varying))
-    return kernel
+        parts.append(matern(0.01, math.sqrt(num_varying)))
+    if data.pooled:
+        parts.append(linear(0.05, active_dims=data.pooled))
+    return kernels.AdditiveKernel(*parts)
 
 
 def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> tuple[KernelSpec, Tensor]:

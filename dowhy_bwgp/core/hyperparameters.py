@@ -45,7 +45,8 @@ class KernelTuner:
     """Owns a private copy of the kernel, and fits it to Gaussian observations of the latent function."""
 
     def __init__(self, settings: Settings, data: Observations) -> None:
-        self.num_parents, self.may_be_copy = data.x.shape[1], data.may_be_copy
+        self.num_parents, self.free_columns = data.x.shape[1], data.free_columns
+        self.weights, self.has_known_noise = data.kernel_weights, data.has_known_noise
         self.kernel: Kernel = (
             default_kernel(data) if settings.kernel is None else kernel_from_plain(kernel_to_plain(settings.kernel))
         )
@@ -93,7 +94,7 @@ class KernelTuner:
             named = [(name, p) for name, p in self.kernel.named_parameters() if p.requires_grad]
             is_length = parameters_to_vector(torch.full_like(p, name.endswith("lengthscale")) for name, p in named)
             raws += [self.initial + math.log(factor) * is_length for factor in (0.1, 0.4)]
-        first_block = _blocks(x, self.may_be_copy)[:1]
+        first_block = _blocks(x, self.weights)[:1]
 
         def best_start(raw: Tensor) -> Tuned:
             with torch.no_grad():
@@ -108,12 +109,12 @@ class KernelTuner:
         return max(climbs, key=attrgetter("objective"))
 
     def tune(self, start: Tuned, x: Tensor, y: Tensor, variances: Tensor, learn_noise: bool, max_steps: int) -> Tuned:
-        """Climb from `start`, where row i has noise of variance ``noise_variance * variances[i]``."""
-        blocks = _blocks(x, self.may_be_copy)
+        """Climb from `start`. Row i's noise variance is ``variances[i]``, times ``noise_variance`` unless known."""
+        blocks = _blocks(x, self.weights)
         log_noise = math.log(start.noise_variance)
         trace: list[float] = []
         # L-BFGS-B's first step is the gradient itself, so the loss is brought to about unit curvature.
-        scale = math.sqrt(sum(map(len, blocks)))
+        scale = math.sqrt(max(1.0, float(self.weights[torch.cat(blocks)].sum())))
 
         def loss(point: np.typing.NDArray[np.float64]) -> tuple[float, np.typing.NDArray[np.float64]]:
             value, gradient = self._objective(torch.tensor(point[:-1]), point[-1], x, y, variances, blocks)
@@ -132,17 +133,17 @@ class KernelTuner:
         raw, converged = torch.tensor(result.x[:-1]), result.get("nit", 0) < max_steps
         return Tuned(raw, math.exp(result.x[-1]), trace[-1], tuple(trace), converged)
 
-    def try_quadratic(self, linear: Tuned, x: Tensor, y: Tensor, learn_noise: bool) -> Tuned:
+    def try_quadratic(self, linear: Tuned, x: Tensor, y: Tensor, variances: Tensor, learn_noise: bool) -> Tuned:
         """Add a quadratic trend if the evidence for it is strong, and return the hyperparameters that then hold."""
-        num_values = [len(column.unique()) for column in x.T]
-        varying = [column for column, count in enumerate(num_values) if count > 1]
+        num_values = {column: len(x[:, column].unique()) for column in self.free_columns}
+        varying = [column for column, count in num_values.items() if count > 1]
         if not 0 < len(varying) <= _MAX_QUADRATIC_PARENTS:
             return linear
         self.products = tuple(
             (a, b) for a, b in combinations_with_replacement(varying, 2) if a != b or num_values[a] > 2
         )
         start = replace(linear, raw=self.initial)
-        quadratic = self.tune(start, x, y, torch.ones_like(y), learn_noise, max_steps=8)
+        quadratic = self.tune(start, x, y, variances, learn_noise, max_steps=8)
         if quadratic.objective > linear.objective + _QUADRATIC_LOG_ODDS:
             return quadratic
         self.products = ()
@@ -165,7 +166,11 @@ class KernelTuner:
         gradient[-1] = 0.5
         for rows in blocks:
             gram, pull_back = spec.gram(x[rows])
-            noise = math.exp(log_noise) * variances[rows]
+            # A row of weight w is one with 1/w of the noise, and w - 1 more that agree with it.
+            is_learnt, weights = ~self.has_known_noise[rows], self.weights[rows]
+            noise = variances[rows] / weights * (log_noise * is_learnt.double()).exp()
+            repeats = float((weights - 1)[is_learnt].sum())
+            value -= 0.5 * repeats * log_noise
             factor, failed = torch.linalg.cholesky_ex(with_noise(gram, noise))
             if failed:
                 return _HOPELESS, torch.zeros_like(gradient)
@@ -174,7 +179,7 @@ class KernelTuner:
             if torch.is_grad_enabled():
                 # The inverse is symmetric, and its transpose is the one laid out by rows.
                 sensitivity = torch.cholesky_inverse(factor).T.addmm_(solved, solved.T, beta=-0.5, alpha=0.5)
-                gradient[-1] += sensitivity.diagonal() @ noise
+                gradient[-1] += sensitivity.diagonal() @ (noise * is_learnt) - 0.5 * repeats
                 by_numbers += pull_back(sensitivity)
         if torch.is_grad_enabled() and self.parameters:
             gradient[:-1] = parameters_to_vector(torch.autograd.grad(log_prior + by_numbers @ numbers, self.parameters))
@@ -186,12 +191,12 @@ def with_noise(gram: Tensor, noise: Tensor) -> Tensor:
     return gram.diagonal_scatter(noise + (1 + 1e-12) * gram.diagonal())
 
 
-def _blocks(x: Tensor, may_be_copy: Tensor) -> list[Tensor]:
+def _blocks(x: Tensor, weights: Tensor) -> list[Tensor]:
     """The rows of each term of a composite likelihood: one block while the exact likelihood is cheap.
 
     Random blocks see the long range. Once the rows outnumber them, blocks of neighbours see the fine detail.
     """
-    rows = torch.arange(len(x))[~may_be_copy[: len(x)]]
+    rows = weights[: len(x)].nonzero()[:, 0]
     size = min(max(len(rows) // 8, _MIN_BLOCK_ROWS), _MAX_ROWS // 2)
     if len(rows) <= _MAX_ROWS:
         return list(rows.tensor_split(math.ceil(len(rows) / size)))

@@ -23,7 +23,7 @@ def isolated() -> Iterator[None]:
     Sums round differently on more threads, so the result would depend on ``n_jobs``. Fits in one process take
     turns, because the thread counts and Pyro's stack of effect handlers belong to the whole process.
     """
-    with _LOCK, torch.enable_grad(), _thread_pools().limit(limits=1, user_api="blas"):
+    with _LOCK, torch.inference_mode(False), torch.enable_grad(), _thread_pools().limit(limits=1, user_api="blas"):
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:

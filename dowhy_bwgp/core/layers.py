@@ -8,6 +8,7 @@ from scipy.special import ndtri_exp
 from torch import Tensor
 
 from .spline import Spline
+from .tails import LAST_NOISE, Tails
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Stands for an open end of an interval, in noise units, so that no infinity reaches a gradient.
@@ -16,12 +17,13 @@ OPEN_END = 1e9
 
 @dataclass(frozen=True)
 class Layers:
-    """u = shape((outer(y) - location) / scale), elementwise. A missing spline is the identity."""
+    """u = shape((outer(y) - location) / scale), elementwise, as far as the tails. A missing spline is the identity."""
 
     location: Tensor
     log_scale: Tensor
     outer: Spline | None = None
     shape: Spline | None = None
+    tails: Tails | None = None
 
     def residual(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """The value that enters the shape spline, and the log of its derivative in y."""
@@ -35,19 +37,39 @@ class Layers:
         """The noise u behind y, and log du/dy. An infinite y gives ±OPEN_END."""
         is_open = y.isinf()
         any_open = bool(is_open.any())
-        noise, log_derivative = self.residual(y.masked_fill(is_open, 0.0) if any_open else y)
+        finite = y.masked_fill(is_open, 0.0) if any_open else y
+        noise, log_derivative = self.residual(finite)
         if self.shape is not None:
             noise, log_shape = self.shape.forward(noise)
             log_derivative = log_derivative + log_shape
-        if any_open:
-            noise = torch.where(is_open, y.sign() * OPEN_END, noise)
-        return noise, log_derivative.expand_as(noise)
+        log_derivative = log_derivative.expand_as(noise)
+        if self.tails is not None and (far := self.tails.may_hold(finite, noise) & ~is_open).any():
+            last_noise, last_value, is_beyond = self._end_of_warp(self.tails, far, noise[far])
+            far = far.masked_scatter(far, is_beyond)
+            noise[far] = last_noise + (finite.expand_as(noise)[far] - last_value) / self.tails.slope
+            log_derivative = log_derivative.masked_fill(far, -math.log(self.tails.slope))
+        return torch.where(is_open, y.sign() * OPEN_END, noise) if any_open else noise, log_derivative
 
     def value(self, noise: Tensor) -> Tensor:
         """The y that a finite noise value gives."""
         residual = noise if self.shape is None else self.shape.inverse(noise)
         latent = self.location + self.log_scale.exp() * residual
-        return latent if self.outer is None else self.outer.inverse(latent)
+        y = latent if self.outer is None else self.outer.inverse(latent)
+        if self.tails is not None and (far := self.tails.may_hold(y, noise)).any():
+            noise = noise.expand_as(y)
+            last_noise, last_value, is_beyond = self._end_of_warp(self.tails, far, noise[far])
+            far = far.masked_scatter(far, is_beyond)
+            y[far] = last_value + (noise[far] - last_noise) * self.tails.slope
+        return y
+
+    def _end_of_warp(self, tails: Tails, chosen: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """u and y at the end of the warp, for those chosen elements that lie beyond it, and which they are."""
+        location, log_scale = (part.expand(chosen.shape)[chosen] for part in (self.location, self.log_scale))
+        warp = Layers(location, log_scale, self.outer and self.outer.at(chosen), self.shape and self.shape.at(chosen))
+        fence = tails.fence(warp.value(torch.zeros_like(noise)), noise > 0)
+        last_noise = warp.noise(fence)[0].clamp(-LAST_NOISE, LAST_NOISE)
+        is_beyond = noise.abs() > last_noise.abs()
+        return last_noise[is_beyond], warp.value(last_noise)[is_beyond], is_beyond
 
     def widened(self, variance: Tensor) -> "Layers":
         """The predictive layers when the location has this variance: exact for normal noise, or no variance."""

@@ -1,16 +1,40 @@
 """Training rows in standard units."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .copies import classify_repeats
+from .layers import log_normal_density
 from .settings import Settings
 from .tensors import DTYPE
 
 # Standardised rows are rounded to this step, so that a change of unit gives the same fit bit for bit.
 _GRID = 2.0**-30
+# An interval under this share of the target's spread is fitted as its middle. That adds a twelfth of its squared width
+# to the noise, and halves the work.
+_NARROW = 0.05
+_MAX_LEARNT_HEAPS = 12
+_MANY_PARENT_VALUES = 20
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What is known of the training rows beyond their values.
+
+    Attributes:
+        weights: (n,) how many independent rows each stands for. A row of weight zero teaches nothing.
+        noise_variances: (n,) each row's known noise variance, or NaN.
+        heaps: (h, 2) intervals of the target that many rows share, and whose true width is to be learnt.
+        pooled: The indicator columns of a label with many levels. They only shift f, under one shared prior spread.
+    """
+
+    weights: Tensor | None = None
+    noise_variances: Tensor | None = None
+    heaps: Tensor | None = None
+    pooled: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,12 +58,25 @@ class Units:
 
 @dataclass(frozen=True)
 class Observations:
-    """Standardised rows in random order. The target lies in [lower, upper], a single point where they are equal."""
+    """Standardised rows in random order. The target lies in [lower, upper], a single point where they are equal.
+
+    Attributes:
+        points: A typical value in each interval.
+        unseen_variance: The variance that the points lack, since an open interval is far more than one point.
+        kernel_weights: The weights with which the rows tune the kernel.
+        weights, noise_variances, heaps, pooled: As in `Notes`.
+    """
 
     x: Tensor
     lower: Tensor
     upper: Tensor
-    may_be_copy: Tensor
+    points: Tensor
+    weights: Tensor
+    kernel_weights: Tensor
+    noise_variances: Tensor
+    unseen_variance: float
+    heaps: Tensor
+    pooled: tuple[int, ...]
     units: Units
 
     def __len__(self) -> int:
@@ -50,8 +87,12 @@ class Observations:
         return self.lower == self.upper
 
     @property
-    def points(self) -> Tensor:
-        return _representative_points(self.lower, self.upper)
+    def has_known_noise(self) -> Tensor:
+        return ~self.noise_variances.isnan()
+
+    @property
+    def total_weight(self) -> float:
+        return max(float(self.weights.sum()), 2.0)
 
     @property
     def cut_points(self) -> Tensor:
@@ -61,51 +102,89 @@ class Observations:
         return distinct
 
     @property
-    def num_varying(self) -> int:
-        """The number of parents that are not constant, or one. Priors scale with it, so constants change nothing."""
-        return max(1, int((self.x != self.x[0]).any(0).sum()))
+    def free_columns(self) -> list[int]:
+        """The columns that are not pooled."""
+        return sorted(set(range(self.x.shape[1])).difference(self.pooled))
 
     @property
-    def is_wild(self) -> Tensor:
+    def num_varying(self) -> int:
+        """The number of parents that are not constant, or one. Priors scale with it, so constants change nothing."""
+        return max(1, int((self.x != self.x[0]).any(0)[self.free_columns].sum()))
+
+    @property
+    def is_remote(self) -> Tensor:
         """Whether a row's target is so far from the rest that it says nothing about how they are spread."""
         return self.points != tamed(self.points, reach=8.0)
 
+    def variances(self, otherwise: float) -> Tensor:
+        """Each row's noise variance."""
+        return self.noise_variances.nan_to_num(otherwise)
+
     def head(self, count: int) -> "Observations":
-        return Observations(
-            self.x[:count], self.lower[:count], self.upper[:count], self.may_be_copy[:count], self.units
-        )
+        by_row = ("x", "lower", "upper", "points", "weights", "kernel_weights", "noise_variances")
+        return replace(self, **{name: getattr(self, name)[:count] for name in by_row})
 
 
 def standardise(
-    x: Tensor, lower: Tensor, upper: Tensor, settings: Settings, generator: torch.Generator
+    x: Tensor, lower: Tensor, upper: Tensor, settings: Settings, generator: torch.Generator, notes: Notes | None = None
 ) -> Observations:
-    may_be_copy = torch.zeros(len(x), dtype=torch.bool)
-    if settings.fit_hyperparameters:
-        is_copy, may_be_copy = map(torch.from_numpy, classify_repeats(x.numpy(), lower.numpy(), upper.numpy()))
-        x, lower, upper, may_be_copy = (part[~is_copy] for part in (x, lower, upper, may_be_copy))
+    notes = notes or Notes()
+    weights = torch.ones_like(lower) if notes.weights is None else notes.weights
+    variances = torch.full_like(lower, math.nan) if notes.noise_variances is None else notes.noise_variances
+    order = weights.nonzero()[:, 0]
+    order = order[torch.randperm(len(order), generator=generator)]
+    x, lower, upper, weights, variances = (part[order] for part in (x, lower, upper, weights, variances))
+
     x_centre, x_scale = torch.tensor([_parent_units(column) for column in x.T], dtype=DTYPE).T
-    points = _representative_points(lower, upper)
-    # A warp can set wild values aside, so they must not set the unit. A plain GP has to absorb them.
+    x_scale[list(notes.pooled)] = 0.5
+    points, unseen_variance = _typical_points(lower, upper, weights)
+    # A warp can explain remote values by its tails, so they must not set the unit. A plain GP has to absorb them.
     bulk = tamed(points) if settings.warp and settings.network is None else points
-    y_centre = float(bulk.mean()) if settings.fit_hyperparameters or settings.kernel is None else 0.0
-    y_scale = float(bulk.std()) if bulk.max() > bulk.min() else 1e-9 * max(abs(float(bulk[0])), 1.0)
-    if settings.noise_variance is not None:
-        y_scale = max(y_scale, settings.noise_variance**0.5)
-    units = Units(x_centre, x_scale, y_centre, y_scale)
-    order = torch.randperm(len(x), generator=generator)
-    if may_be_copy.any():
-        # The first of the equal rows in the new order stands for them, so that any head has its distinct rows.
-        may_be_copy[order] = torch.from_numpy(classify_repeats(*(part[order].numpy() for part in (x, lower, upper)))[1])
-    x, lower, upper = ((part[order] / _GRID).round() * _GRID for part in (units.x(x), units.y(lower), units.y(upper)))
-    return Observations(x, lower, upper, may_be_copy[order], units)
+    y_centre, variance = _moments(bulk, weights)
+    y_scale = math.sqrt(variance + unseen_variance) or 1e-9 * max(abs(y_centre), 1.0)
+    if not variances.isnan().all():
+        y_scale = max(y_scale, math.sqrt(variances.nanmedian()))
+    y_scale = max(y_scale, math.sqrt(settings.noise_variance or 0.0))
+    is_centred = settings.fit_hyperparameters or settings.kernel is None
+    units = Units(x_centre, x_scale, y_centre if is_centred else 0.0, y_scale)
+
+    narrow = _NARROW * _inner_spread(points[(upper - lower).isfinite()], y_scale)
+    lower, upper = (torch.where(upper - lower < narrow, points, end) for end in (lower, upper))
+    heaps = lower.new_zeros(0, 2) if notes.heaps is None else notes.heaps
+    widths = heaps.diff()[:, 0]
+    heaps = heaps[widths.argsort(descending=True)[: min(int((widths >= narrow).sum()), _MAX_LEARNT_HEAPS)]]
+    x, lower, upper, points, heaps = (
+        (part / _GRID).round() * _GRID for part in (units.x(x), *map(units.y, (lower, upper, points, heaps)))
+    )
+    kernel_weights = _kernel_weights(x, points, weights) if settings.fit_hyperparameters else weights
+    variances, unseen_variance = (variances / y_scale**2).clamp(min=1e-10), unseen_variance / y_scale**2
+    return Observations(
+        x, lower, upper, points, weights, kernel_weights, variances, unseen_variance, heaps, notes.pooled, units
+    )
 
 
 def tamed(values: Tensor, reach: float = 2.0) -> Tensor:
     """The values, pulled in to at most `reach` widths of their bulk from it."""
     ordered = values.sort().values
     trimmed = max(1, len(values) // 20)
-    low, high = ordered[trimmed], ordered[-1 - trimmed]
+    low, high = ordered[min(trimmed, len(values) - 1)], ordered[max(-1 - trimmed, -len(values))]
     return values.clamp(low - reach * (high - low), high + reach * (high - low)) if high > low else values
+
+
+def _moments(values: Tensor, weights: Tensor) -> tuple[float, float]:
+    if values.min() == values.max():
+        return float(values[0]), 0.0
+    shares = weights / weights.sum()
+    mean = float(shares @ values)
+    return mean, float(shares @ (values - mean).square()) / (1 - 1 / max(float(weights.sum()), 2.0))
+
+
+def _inner_spread(values: Tensor, most: float) -> float:
+    """The standard deviation that the quartiles imply. In a skewed column it is that of most rows."""
+    if not len(values):
+        return most
+    ordered = values.sort().values
+    return min(most, float(ordered[3 * len(values) // 4] - ordered[len(values) // 4]) / 1.35)
 
 
 def _parent_units(column: Tensor) -> tuple[float, float]:
@@ -119,9 +198,40 @@ def _parent_units(column: Tensor) -> tuple[float, float]:
     return float(bulk.mean()), float(bulk.std())
 
 
-def _representative_points(lower: Tensor, upper: Tensor) -> Tensor:
-    """A finite point in each interval."""
-    closed = lower.isfinite() & upper.isfinite()
-    widths = (upper - lower)[closed]
-    step = 0.5 * float(widths.median()) if len(widths) else 0.5
-    return torch.where(closed, lower + (upper - lower) / 2, torch.where(lower.isfinite(), lower + step, upper - step))
+def _typical_points(lower: Tensor, upper: Tensor, weights: Tensor) -> tuple[Tensor, float]:
+    """The middle of each interval, or for an open one the mean of the normal tail that holds as many rows.
+
+    Also the variance within those tails. Without them a rare event would lie dozens of standard deviations out.
+    """
+    points, is_closed = lower + (upper - lower) / 2, (upper - lower).isfinite()
+    if is_closed.all():
+        return points, 0.0
+    tails = [(lower.isinf(), upper, -1), (upper.isinf(), lower, 1)]
+    shares = torch.stack([weights[rows].sum() for rows, _, _ in tails])
+    shares = (shares + 0.5) / (weights.sum() + 1.5)
+    cuts = -torch.special.ndtri(shares)
+    ends = torch.cat([lower, upper])
+    ends = ends[ends.isfinite()]
+    scale = 1.0
+    if is_closed.any() and ends.max() > ends.min():
+        # The closed rows fill the middle of the normal law, which gives its scale.
+        levels = shares[0] + (1 - shares.sum()) * (torch.arange(64, dtype=DTYPE) + 0.5) / 64
+        within = float((upper - lower)[is_closed].median()) ** 2 / 12
+        spread = math.sqrt(_moments(tamed(points[is_closed]), weights[is_closed])[1] + within)
+        scale = (spread or float(ends.max() - ends.min())) / float(torch.special.ndtri(levels).std())
+    means, unseen_variance = log_normal_density(cuts).exp() / shares, 0.0
+    for (rows, edges, side), share, cut, mean in zip(tails, shares, cuts, means, strict=True):
+        points = torch.where(rows, edges + side * scale * (mean - cut), points)
+        unseen_variance += float(rows.any() * share * (1 - mean * (mean - cut))) * scale**2
+    return points, unseen_variance
+
+
+def _kernel_weights(x: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    """Count each distinct row once, if the kernel could otherwise take repeats for proof that there is no noise.
+
+    It would then bend through every row. Where equal parents often have different targets, it cannot.
+    """
+    first = np.unique(torch.column_stack([x, points]).numpy(), axis=0, return_index=True)[1]
+    if len(np.unique(x[first].numpy(), axis=0)) < max(0.75 * len(first), min(_MANY_PARENT_VALUES, len(x))):
+        return weights
+    return torch.zeros_like(weights).index_fill_(0, torch.from_numpy(first), 1.0)

@@ -14,6 +14,7 @@ from .network_warp import NetworkWarp
 from .observations import Units
 from .posterior import Posterior
 from .structured_warp import Block, HiddenLayer, StructuredWarp
+from .tails import Tails
 
 # These names, and the classes' field names, are part of the stored format.
 _RECORDS = {
@@ -29,6 +30,7 @@ _RECORDS = {
         Posterior,
         StationaryTerm,
         StructuredWarp,
+        Tails,
         Units,
     )
 }

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .bank import BANK_SIZE, spaced_warps, split_draws
+from .bank import BANK_SIZE, CENTRAL, spaced_warps, split_draws
 from .component import Component
 from .conditioning import Conditioned, condition
 from .layers import Layers
 from .mixture import Mixture
 from .observations import Units
 from .picking import pick_draws
-from .tensors import DTYPE, inverse_root, map_rows, row_chunks
+from .support import Support
+from .tails import LAST_NOISE
+from .tensors import map_rows, row_chunks
 
 _PREDICTIVE_WARPS = 256
 _QUADRATURE_NODES = 16
@@ -30,7 +32,7 @@ class Posterior:
     A draw is a number below NUM_DRAWS, or CENTRAL, and stands for a whole deterministic mechanism.
 
     Attributes:
-        x, lower, upper: The training rows.
+        x, lower, upper, weights: The training rows, with those of weight zero.
         is_gaussian: Whether this is a plain GP regression, for which the closed forms hold.
         searched_rows: The number of rows on which the warp's structure was last chosen.
     """
@@ -40,6 +42,7 @@ class Posterior:
     x: Tensor
     lower: Tensor
     upper: Tensor
+    weights: Tensor
     elbo_trace: np.typing.NDArray[np.float64]
     converged: bool
     is_gaussian: bool
@@ -68,7 +71,7 @@ class Posterior:
         """
         first, second = (uniforms[:, 1:] * torch.tensor([BANK_SIZE, BANK_SIZE - 1])).long().unbind(1)
         draws = first if short else first + BANK_SIZE * (1 + second)
-        new = self._is_new(x, lower, upper)
+        new = self._teaches(x, lower, upper)
         if new.any():
             draws[new] = map_rows(
                 lambda *rows: pick_draws(self.mixture, *rows, short=short),  # type: ignore[misc]
@@ -79,7 +82,7 @@ class Posterior:
 
     def condition(self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor, seed: int) -> Conditioned:
         """Each of the draws (K,) conditioned on each fact in turn."""
-        is_new = self._is_new(x, lower, upper)
+        is_new = self._teaches(x, lower, upper)
         return condition(self.mixture, self.units, *self._standardised(x, lower, upper), is_new, draws, seed)
 
     def log_likelihood(self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor | None = None) -> Tensor:
@@ -145,10 +148,8 @@ class Posterior:
         return math.exp(2 * float(self._gp.warp_weights[-1, 0])) * self.y_scale**2
 
     def outside(self, x: Tensor) -> Tensor:
-        """Whether a row is beyond a parent's range, or combines the parents more oddly than any training row."""
-        low, high, whitening, furthest = self._extent
-        x = self.units.x(x)
-        return ((x < low) | (x > high)).any(1) | ((x @ whitening).square().sum(1) > furthest**2)
+        """Whether the training rows fail to support an answer at each row of parents."""
+        return map_rows(lambda x: torch.from_numpy(self._support.misses(x.numpy())), x.shape[1], self.units.x(x))
 
     def describe(self) -> str:
         leading = self.mixture.components[0]
@@ -191,10 +192,21 @@ class Posterior:
             values.expand(len(x), len(draws)),
         )
 
-    def _is_new(self, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-        """False for training rows, which must not be counted twice."""
+    def _teaches(self, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        """False for training rows, which must not be counted twice, and for outliers, which no warp explains."""
         known, keys = self._training_keys, self._keys(x, lower, upper)
-        return known[torch.searchsorted(known, keys).clamp(max=len(known) - 1)] != keys
+        teaches = known[torch.searchsorted(known, keys).clamp(max=len(known) - 1)] != keys
+        if self.mixture.components[0].tails is None:
+            return teaches
+        rows = teaches.nonzero()[:, 0]
+        # The central mechanism clears most rows at the cost of one draw.
+        centre = torch.full_like(rows, CENTRAL)
+        above = self.noise(x[rows], lower[rows], centre)
+        below = above if torch.equal(lower, upper) else self.noise(x[rows], upper[rows], centre)
+        for suspects, ends in ((rows[above > LAST_NOISE], lower), (rows[below < -LAST_NOISE], upper)):
+            if len(suspects):
+                teaches[suspects] = torch.special.ndtri(self.cdf(x[suspects], ends[suspects])).abs() < LAST_NOISE
+        return teaches
 
     @cached_property
     def _training_keys(self) -> Tensor:
@@ -209,11 +221,9 @@ class Posterior:
         return keys
 
     @cached_property
-    def _extent(self) -> tuple[Tensor, Tensor, Tensor, float]:
-        x = self.units.x(self.x)
-        spread = x.T @ x / len(x) + 1e-6 * torch.eye(x.shape[1], dtype=DTYPE)
-        whitening = inverse_root(spread)
-        return x.amin(0) - 1e-6, x.amax(0) + 1e-6, whitening, 1.1 * float((x @ whitening).norm(dim=1).max())
+    def _support(self) -> Support:
+        is_used = self.weights > 0
+        return Support.of(self.units.x(self.x[is_used]).numpy(), self.weights[is_used].numpy())
 
 
 def _noise(layers: Layers, y: Tensor) -> Tensor:

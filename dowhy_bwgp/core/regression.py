@@ -32,9 +32,9 @@ class Fit:
 
 
 def known_noise(settings: Settings, data: Observations) -> float | None:
-    """The noise variance that the user gave, in standard units."""
+    """The noise variance that the user gave, in standard units. If each row has its own, a new one has their mean."""
     if settings.noise_variance is None:
-        return None
+        return float(data.weights @ data.noise_variances / data.weights.sum()) if data.has_known_noise.all() else None
     return max(settings.noise_variance / data.units.y_scale**2, 1e-2 * MIN_NOISE_VARIANCE)
 
 
@@ -52,7 +52,7 @@ def regress(features: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tenso
 
 def fit_gp(data: Observations, settings: Settings, seed: int, previous: Tensor | None) -> Fit:
     tuner = KernelTuner(settings, data)
-    tuned = tuner.search(data.x, data.lower, torch.ones_like(data.lower), known_noise(settings, data), previous)
+    tuned = tuner.search(data.x, data.lower, data.variances(1.0), known_noise(settings, data), previous)
     basis, means, root = _condition_gp(tuner, tuned.raw, tuned.noise_variance, data, data.lower[:, None])
     level = torch.tensor([[0.5 * math.log(tuned.noise_variance)]], dtype=DTYPE)
     component = Component.build(basis, identity_warp(), level, means, root, tuned.raw, seed)
@@ -111,7 +111,7 @@ def fit_network(
 def _condition_gp(
     tuner: KernelTuner, raw: Tensor, noise_variance: float, data: Observations, targets: Tensor
 ) -> tuple[Basis, Tensor, Tensor]:
-    precision = torch.full((len(data),), 1 / noise_variance, dtype=DTYPE)
+    precision = data.weights / data.variances(noise_variance)
     # Every row may be an anchor up to 2,048 rows. From there the cap falls, to keep the cost n m² level.
     max_anchors = max(int(math.sqrt(2048**3 / len(data))), 600)
     tolerance = 1e-9 if len(data) <= 100 or tuner.fixed else 1e-3

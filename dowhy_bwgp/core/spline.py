@@ -25,6 +25,11 @@ class Spline:
         padded = torch.cat([log_slopes[..., :1], log_slopes, log_slopes[..., -1:]], -1)
         return Spline(inputs, outputs, (0.5 * (padded[..., 1:] + padded[..., :-1])).exp())
 
+    def at(self, chosen: Tensor) -> "Spline":
+        """The splines of the elements that a mask picks, in a row."""
+        knots = (self.inputs, self.outputs, self.derivatives)
+        return Spline(*(part if part.dim() == 1 else part.expand(*chosen.shape, -1)[chosen] for part in knots))
+
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The images of finite values, and the log of the derivative there."""
         left, width, bottom, height, start, end = self._bins(values, self.inputs)

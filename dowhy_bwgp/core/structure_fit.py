@@ -17,7 +17,8 @@ from .natural_gradient import Approximation, Prior, ascend
 from .observations import Observations
 from .regression import regress
 from .settings import Settings
-from .structured_warp import BEYOND, LEVEL, LINK, SHAPE, StructuredWarp
+from .structured_warp import BEYOND, HEAPS, LEVEL, LINK, SHAPE, StructuredWarp
+from .tails import Tails
 from .tensors import DTYPE, antithetic_normals
 
 # The anchors may cost this many nats per root of the number of rows: half a nat at 250 rows.
@@ -25,14 +26,14 @@ _TOLERANCE = 0.03
 _MAX_ANCHORS = 400
 _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
-_FIXED_SPREADS = {LINK: 3.0, BEYOND: 0.4}
+_FIXED_SPREADS = {LINK: 3.0, BEYOND: 0.4, HEAPS: 0.7}
 
 
 @dataclass(frozen=True)
 class Start:
     """Where a fit begins: what is known of f, and the weights and prior spreads of the warp's blocks by name.
 
-    f is given by its value and precision at each row, which stay meaningful when the basis changes.
+    f is given by its value and precision at each row of weight one, which stay meaningful when the basis changes.
     """
 
     raw_kernel: Tensor
@@ -118,12 +119,13 @@ class Fitter:
         normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, fit.warp.size, seed + 1), (0, 0, 0, 1))
         draws = centre + normals @ root[:, split:].T
         warps, means, root = (part.contiguous() for part in (draws[:, split:], draws[:, :split], root[:split, :split]))
-        return Component.build(fit.basis, fit.warp, warps, means, root, fit.start.raw_kernel, seed), refined
+        tails = Tails(float(self.data.points.min()), float(self.data.points.max())) if settings.warp else None
+        return Component.build(fit.basis, fit.warp, warps, means, root, fit.start.raw_kernel, seed, tails), refined
 
     def _round(self, warp: StructuredWarp, start: Start, steps: int) -> StructureFit:
         kernel = self.tuner.spec(start.raw_kernel)
         tolerance = _TOLERANCE * math.sqrt(len(self.data))
-        basis = select_basis(kernel, self.data.x, start.precision, tolerance, _MAX_ANCHORS)
+        basis = select_basis(kernel, self.data.x, self.data.weights * start.precision, tolerance, _MAX_ANCHORS)
         design = Design.build(self.data, basis, warp)
         approximation = ascend(design, *self._initial(design, start), steps, self.generator)
         start = self._continuation(design, approximation, start.raw_kernel)
@@ -132,7 +134,7 @@ class Fitter:
         evidence = (
             float(approximation.log_joint_over_q(design, normals).mean())
             + self.tuner.log_prior().item()
-            - 0.5 * float(basis.remainder_variance(design.features) @ start.precision)
+            - 0.5 * float(basis.remainder_variance(design.features) @ (self.data.weights * start.precision))
             - 0.5 * float(approximation.freedom.clamp(max=1).sum())
         )
         evidence = evidence if math.isfinite(evidence) else -math.inf
@@ -179,7 +181,7 @@ class Fitter:
 
 
 def _cover_outliers(design: Design, mean: Tensor, spread: Tensor) -> None:
-    """Widen the outermost bins, in place, so that they hold every row. A wild row would wreck the first steps."""
+    """Widen the outermost bins, in place, so that they hold every row. A remote row would wreck the first steps."""
     knots, last = design.warp.noise_knots, design.span(SHAPE).stop - 1
     noise = design.layers(mean[None]).noise(design.data.points[:, None])[0]
     for position, excess in ((last, noise.max() - knots[-1]), (last - len(knots) + 2, knots[0] - noise.min())):

@@ -7,21 +7,23 @@ import torch
 from torch import Tensor
 
 from .basis import select_basis
-from .hyperparameters import KernelTuner
+from .hyperparameters import KernelTuner, Tuned
 from .mixture import Mixture
 from .observations import Observations, tamed
 from .regression import Fit, known_noise, regress
 from .settings import Settings
 from .structure_fit import Fitter, Start, StructureFit
-from .structured_warp import LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
+from .structured_warp import HEAPS, LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
 from .warp_design import design_warp
 
 Parts = tuple[str, ...]
 
-_ALL_PARTS = (OUTER, SCALE, SHAPE, VARYING_SHAPE)
-_LOG_PRIOR = {OUTER: -1.5, SCALE: -1.0, SHAPE: -1.0, VARYING_SHAPE: -2.0}
+_ALL_PARTS = (HEAPS, OUTER, SCALE, SHAPE, VARYING_SHAPE)
+_LOG_PRIOR = {HEAPS: 0.0, OUTER: -1.5, SCALE: -1.0, SHAPE: -1.0, VARYING_SHAPE: -2.0}
 _SMALLEST_SHARE = 0.03
 _NO_NOISE = 1e-7
+# Up to this many cut points, the target is a scale whose levels need not be evenly spaced.
+_FEW_CUTS = 12
 # Structures are searched on the first rows. The leaders then move on to ten times as many, until all are used.
 _SEARCH_ROWS = 500
 _MANY_ROWS = 3000
@@ -41,7 +43,7 @@ def fit_structures(
         sizes.insert(0, max(sizes[0] // 10, 3 * _SEARCH_ROWS // 5))
     first_rows = data.head(sizes[0])
     start, level = _gaussian_start(first_rows, settings, tuner, previous.components[0].raw_kernel if previous else None)
-    if float(start.precision[0]) > 1 / _NO_NOISE and data.exact.any():
+    if float(start.precision.median()) > 1 / _NO_NOISE and data.exact.any():
         # Without noise there is nothing for a warp to shape.
         optional = ()
     fitter = Fitter(first_rows, tuner, level, generator)
@@ -63,7 +65,7 @@ def fit_structures(
 def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:
     """Try each part alone. If one helps, try the scale with the shape, and the whole warp."""
     base = fitter.fit(full.restricted(required), start, (8,) if fitter.data.exact.all() else _ROUNDS)
-    if not fitter.data.exact.all() and not fitter.data.is_wild.any():
+    if not fitter.data.exact.all() and not fitter.data.is_remote.any():
         # The GP through the intervals' middles is only a rough guide.
         start = base.start
     singles = {
@@ -103,34 +105,45 @@ def _grow(fitter: Fitter, full: StructuredWarp, leaders: list[StructureFit], all
 def _available_parts(data: Observations, settings: Settings) -> tuple[Parts, Parts]:
     """The parts that the warp must have, and those that it may."""
     num_cuts = len(data.cut_points)
-    required = (OUTER,) if not data.exact.any() and num_cuts > 2 else ()
+    if data.has_known_noise.any():
+        # A variance is known in the target's own units, so no spline may change those.
+        optional = (SHAPE,) if data.has_known_noise.all() else (SCALE, SHAPE)
+        return (), optional if settings.warp else ()
+    required: Parts = (HEAPS,) if len(data.heaps) else ()
+    if not data.exact.any() and num_cuts <= _FEW_CUTS:
+        required = (OUTER,) if num_cuts > 2 else ()
     if not settings.warp or num_cuts < 3:
         return required, ()
-    return required, tuple(part for part in _ALL_PARTS if part not in required)
+    return required, tuple(part for part in _ALL_PARTS if part not in (HEAPS, *required))
 
 
 def _gaussian_start(
     data: Observations, settings: Settings, tuner: KernelTuner, previous: Tensor | None
 ) -> tuple[Start, tuple[float, float]]:
-    """A plain GP through the rows, with wild values pulled in, and the prior for the log noise scale."""
+    """A plain GP through the rows, with remote values pulled in, and the prior for the log noise scale."""
     known = known_noise(settings, data)
-    targets = tamed(data.points)
-    tuned = tuner.search(data.x, targets, torch.ones_like(targets), known, previous)
+    targets, variances = tamed(data.points), data.variances(1.0)
+    tuned = tuner.search(data.x, targets, variances, known, previous)
     if settings.warp and settings.kernel is None and settings.fit_hyperparameters:
-        tuned = tuner.try_quadratic(tuned, data.x, targets, learn_noise=known is None)
-    noise_variance = tuned.noise_variance
+        tuned = tuner.try_quadratic(tuned, data.x, targets, variances, learn_noise=known is None)
+    noise_variance = known or tuned.noise_variance + data.unseen_variance * _unexplained(tuned, targets)
     level = (0.5 * math.log(noise_variance), 3.0 if known is None else 1e-3)
-    if not data.exact.any():
+    if not data.exact.any() and known is None:
         # Intervals say little about the noise when they are wide, and one cut point says nothing.
         noise_variance = max(noise_variance, 0.1 if len(data.cut_points) == 1 else 1e-3)
         level = (0.5 * math.log(noise_variance), 1e-3 if len(data.cut_points) == 1 else 1.0)
     elif noise_variance < _NO_NOISE:
         level = (level[0], 1e-3)
-    precision = torch.full_like(targets, 1 / noise_variance)
-    basis = select_basis(tuner.spec(tuned.raw), data.x, precision, 0.3, len(data))
+    precision = 1 / data.variances(noise_variance)
+    basis = select_basis(tuner.spec(tuned.raw), data.x, data.weights * precision, 0.3, len(data))
     features = basis.features(data.x)
-    latent = features @ regress(features, targets[:, None], precision)[0][0]
+    latent = features @ regress(features, targets[:, None], data.weights * precision)[0][0]
     return Start(tuned.raw, latent, precision, {LEVEL: targets.new_tensor([level[0]])}, {}), level
+
+
+def _unexplained(tuned: Tuned, targets: Tensor) -> float:
+    """The share of the targets' variance that is noise."""
+    return min(1.0, tuned.noise_variance / max(float(targets.var()), 1e-300))
 
 
 def _ordered(parts: set[str]) -> Parts:

@@ -17,6 +17,7 @@ from .tensors import project
 
 # The parts that a warp may have. Each also names the block of weights at its heart.
 OUTER, SCALE, SHAPE, VARYING_SHAPE = "target spline", "noise scale", "noise shape", "varying noise shape"
+HEAPS = "heap widths"
 # The other blocks.
 LEVEL, LINK, DETAIL, BEYOND = "level", "link", "scale detail", "scale beyond the data"
 MODES = ("skew", "tails", "dip")
@@ -79,6 +80,8 @@ class StructuredWarp:
         shape_modes: (len(MODES), bins) the ways in which the bins' log widths can vary with the parents.
         blur: The least width of a bin, relative to normal noise. Rows cannot place an edge of the noise more
             finely than they place f, and a sharper edge would make the posterior overconfident.
+        least_slope: Of the target's spline, as a share of its mean slope. A flat end would make every answer beyond it
+            huge.
     """
 
     parts: tuple[str, ...]
@@ -88,6 +91,7 @@ class StructuredWarp:
     noise_knots: Tensor
     shape_modes: Tensor
     blur: float
+    least_slope: float
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -132,7 +136,8 @@ class StructuredWarp:
         log_scale = outputs[LEVEL]
         if SCALE in outputs:
             log_scale = log_scale + _log_link(outputs[SCALE], outputs[LINK]) + outputs[BEYOND] + outputs.get(DETAIL, 0)
-        outer = self._outer(outputs[OUTER]) if OUTER in outputs else None
+        log_slopes = [outputs[name] for name in (OUTER, HEAPS) if name in outputs]
+        outer = self._outer(sum(log_slopes[1:], log_slopes[0])) if log_slopes else None
         shape = None
         if SHAPE in outputs:
             log_widths = outputs[SHAPE]
@@ -145,9 +150,10 @@ class StructuredWarp:
         return self.assemble(location, self.outputs(self.activations(x), weights, index))
 
     def _outer(self, log_slopes: Tensor) -> Spline:
-        log_slopes = log_slopes.clamp(-_LOG_LIMIT, _LOG_LIMIT)
-        knots, middle = self.target_knots, len(self.target_knots) // 2
-        return Spline.smooth(knots, _outwards(log_slopes.exp() * knots.diff(), middle) + knots[middle], log_slopes)
+        knots, steps, middle = self.target_knots, self.target_knots.diff(), len(self.target_knots) // 2
+        slopes = log_slopes.clamp(-_LOG_LIMIT, _LOG_LIMIT).exp()
+        slopes = (1 - self.least_slope) * slopes + self.least_slope * (slopes @ (steps / steps.sum()))[..., None]
+        return Spline.smooth(knots, _outwards(slopes * steps, middle) + knots[middle], slopes.log())
 
     def _shape(self, log_widths: Tensor) -> Spline:
         """The knots nearest ±1 stay put, which leaves the centre to f and the spread to the scale."""

@@ -11,6 +11,7 @@ from .observations import Observations
 from .structured_warp import (
     BEYOND,
     DETAIL,
+    HEAPS,
     LEVEL,
     LINK,
     MODES,
@@ -40,27 +41,31 @@ def identity_warp() -> StructuredWarp:
     """No warp: its one weight is the log of the noise's standard deviation."""
     nothing = torch.zeros(0, dtype=DTYPE)
     level = _constant_block(LEVEL, None, [torch.ones(1, 1, dtype=DTYPE)])
-    return StructuredWarp((), (level,), HiddenLayer(*[nothing] * 6), nothing, nothing, nothing, 0.0)
+    return StructuredWarp((), (level,), HiddenLayer(*[nothing] * 6), nothing, nothing, nothing, 0.0, 0.0)
 
 
 def design_warp(data: Observations, bins: int, generator: torch.Generator) -> StructuredWarp:
     """The warp with every part."""
     x = data.x[:_SAMPLE_ROWS]
-    units = _hidden_units(x, data.num_varying, generator)
+    parents = torch.tensor(data.free_columns or [0])
+    units = _hidden_units(x, parents, data.num_varying, generator)
     phases, gains = torch.tensor([(unit.phase, unit.gain) for unit in units], dtype=DTYPE).T.contiguous()
     frequencies = torch.stack([unit.frequency for unit in units])
     hidden = HiddenLayer(frequencies, phases, gains, torch.zeros_like(gains), data.x.amin(0), data.x.amax(0))
-    parents = torch.arange(x.shape[1])
     spacing = torch.linspace(-1, 1, max(bins, 3) + 1, dtype=DTYPE)
     noise_knots = 3.5 * (0.55 * spacing + 0.45 * spacing**3)
     middles = (noise_knots[1:] + noise_knots[:-1]) / 2
-    modes = torch.stack([middles / 2, middles.square() / 4, 2 * torch.exp(-8 * middles.square())])
+    # Skew and tail weight stop growing where the rows end, so the furthest bins are no wider than rows have shown.
+    seen = middles.clamp(-_furthest_score(data), _furthest_score(data))
+    modes = torch.stack([seen / 2, seen.square() / 4, 2 * torch.exp(-8 * middles.square())])
     # Each bin also has a weight and a group of its own, for a gap or a wild value. These come last.
     shape_loadings = [modes[:2].T, _smooth_loadings(middles, 1.0), *torch.eye(len(middles), dtype=DTYPE)[:, :, None]]
     target_knots, outer_loadings = _target_spline(data)
+    is_heap = (target_knots[:-1, None] >= data.heaps[:, 0]) & (target_knots[1:, None] <= data.heaps[:, 1])
     blocks = (
         *identity_warp().blocks,
         _constant_block(OUTER, OUTER, outer_loadings),
+        _constant_block(HEAPS, HEAPS, [is_heap.double()]),
         _constant_block(LINK, SCALE, [torch.ones(1, 1, dtype=DTYPE)]),
         _varying_block(SCALE, SCALE, units, SCALE, grouped=True),
         _varying_block(DETAIL, SCALE, units, DETAIL),
@@ -69,22 +74,28 @@ def design_warp(data: Observations, bins: int, generator: torch.Generator) -> St
         *(_varying_block(mode, VARYING_SHAPE, units, VARYING_SHAPE) for mode in MODES),
     )
     return StructuredWarp(
-        (OUTER, SCALE, SHAPE, VARYING_SHAPE),
+        (HEAPS, OUTER, SCALE, SHAPE, VARYING_SHAPE),
         tuple(block for block in blocks if len(block.groups)),
         replace(hidden, offsets=hidden(x)[:, : len(units)].mean(0)),
         target_knots,
         noise_knots,
         modes,
-        blur=min(math.sqrt(8 / len(data)), 0.5),
+        blur=min(math.sqrt(8 / min(data.total_weight, 1e6)), 0.5),
+        least_slope=min(0.02 + 3 / data.total_weight, 0.5),
     )
 
 
-def _hidden_units(x: Tensor, num_varying: int, generator: torch.Generator) -> list[_Unit]:
+def _furthest_score(data: Observations) -> float:
+    """The normal score of the most extreme row."""
+    return float(torch.special.ndtri(torch.tensor(1 - 1 / (data.total_weight + 1), dtype=DTYPE)))
+
+
+def _hidden_units(x: Tensor, parents: Tensor, num_varying: int, generator: torch.Generator) -> list[_Unit]:
     """Per parent, a slope, a smooth cosine series and a rough one. Then random units for interactions."""
-    num_parents = x.shape[1]
+    num_parents, axes = x.shape[1], torch.eye(x.shape[1], dtype=DTYPE)[parents]
     num_smooth, num_rough = min(max(36 // num_varying, 3), 16), 24 // num_varying
     units = []
-    for parent, axis in enumerate(torch.eye(num_parents, dtype=DTYPE)):
+    for parent, axis in zip(parents.tolist(), axes, strict=True):
         # A sine of very low frequency is a straight line.
         units.append(_Unit(0.01 * axis, -math.pi / 2, 100.0, 2 * parent, (SCALE, VARYING_SHAPE)))
         room = len(x[:, parent].unique()) - 2
@@ -98,7 +109,7 @@ def _hidden_units(x: Tensor, num_varying: int, generator: torch.Generator) -> li
             frequency = order * math.pi / (2 * REACH)
             units.append(_Unit(frequency * axis, frequency * REACH, 0.1 / math.sqrt(frequency), 0, (DETAIL,)))
     for _ in range(12 if num_varying > 1 else 0):
-        direction = torch.randn(num_parents, dtype=DTYPE, generator=generator) / math.sqrt(num_varying)
+        direction = torch.randn(len(axes), dtype=DTYPE, generator=generator) @ axes / math.sqrt(num_varying)
         units += [_Unit(direction, phase, 0.4, 2 * num_parents, (SCALE,)) for phase in (0.0, math.pi / 2)]
     return units
 
@@ -109,15 +120,15 @@ def _target_spline(data: Observations) -> tuple[Tensor, list[Tensor]]:
     In the normal score of the quantile, the log slope of a logarithm is about a line, and a logit's a parabola.
     """
     is_discrete = not data.exact.any()
-    # A discrete target always has this spline, so a bin out to a wild value would stretch its neighbours' answers.
-    ordinary = ~data.is_wild if is_discrete else slice(None)
+    # A short scale must have this spline, so a bin out to a remote value would stretch its neighbours' answers.
+    ordinary = ~data.is_remote if is_discrete else slice(None)
     ends = torch.cat([data.lower[ordinary], data.upper[ordinary]])
     ends = ends[ends.isfinite()].sort().values
-    extreme = float(torch.special.ndtri(torch.tensor(1 - 1 / (len(data) + 1))))
-    levels = torch.special.ndtr(torch.linspace(-1, 1, 13, dtype=DTYPE) * min(extreme, 3.2))
+    levels = torch.special.ndtr(torch.linspace(-1, 1, 13, dtype=DTYPE) * min(_furthest_score(data), 3.2))
     knots = ends[(levels * (len(ends) - 1)).round().long()].unique()
     if is_discrete and len(ends.unique()) <= 20:
         knots = ends.unique()
+    knots = torch.cat([knots, data.heaps.flatten()]).unique()
     if len(knots) < 2:
         knots = torch.cat([knots, knots + 1])
     points = data.points.sort().values

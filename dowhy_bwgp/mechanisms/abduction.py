@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms.columns import Floats, Values
+from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
 from dowhy_bwgp.mechanisms.encoding import Schema
-from dowhy_bwgp.mechanisms.node_model import NodeModel, Rows
+from dowhy_bwgp.mechanisms.node_model import NodeModel, Rows, chunks
 from dowhy_bwgp.mechanisms.noise import Draws
 
 
@@ -15,9 +16,10 @@ class Abduction:
     """The noise of n facts under K posterior draws. `PosteriorMechanism.abduct` makes it."""
 
     def __init__(
-        self, schema: Schema, model: NodeModel, x: Floats, numbers: Floats, draws: Draws, seed: int, correlation: float
+        self, schema: Schema, model: NodeModel, x: Floats, targets: Values, draws: Draws, seed: int, correlation: float
     ) -> None:
-        self._schema, self._num_draws = schema, len(draws)
+        self._schema, self._num_draws, self._targets = schema, len(draws), targets
+        numbers, self._has_new_label = read_targets(schema.target, targets)
         self._complete = ~(np.isnan(x).any(axis=1) | np.isnan(numbers))
         self._position = np.cumsum(self._complete) - 1
         facts = torch.from_numpy(x[self._complete]), numbers[self._complete]
@@ -27,10 +29,19 @@ class Abduction:
         """Return the (m, k) values that the facts ``rows`` would take at other parents, under the first k draws.
 
         ``parents`` holds one array for each parent, in DoWhy's order, each (m, 1) or (m, k). Every call uses the
-        same noise.
+        same noise. A label that the fit never saw stays as it is.
         """
-        num_draws = self._num_draws if num_draws is None else num_draws
-        x, rows = self._schema.features(parents), np.asarray(rows)
+        num_draws, rows = self._num_draws if num_draws is None else num_draws, np.asarray(rows)
+        numbers = np.empty((len(rows), num_draws))
+        # One-hot labels can be hundreds of times as large as the input, so the rows are encoded in pieces.
+        for part in chunks(len(rows), max(values.shape[1] for values in parents) * len(self._schema.owners) // 8 + 1):
+            numbers[part] = self._numbers(self._schema.features([v[part] for v in parents]), rows[part], num_draws)
+        values = self._schema.target.write(numbers)
+        if (is_new := self._has_new_label[rows]).any():
+            values[is_new] = self._targets[rows[is_new], None]
+        return values
+
+    def _numbers(self, x: Floats, rows: Rows, num_draws: int) -> Floats:
         missing = np.isnan(x).any(axis=-1) | ~self._complete[rows, None]
         lines = ~missing.all(axis=1)
         numbers = np.full((len(rows), num_draws), np.nan)
@@ -38,7 +49,13 @@ class Abduction:
             known = np.nan_to_num(x[lines], copy=False) if missing.any() else x
             numbers[lines] = self._facts.predict(torch.from_numpy(known), self._position[rows[lines]], num_draws)
             numbers[np.broadcast_to(missing, numbers.shape)] = np.nan
-        return self._schema.target.write(numbers)
+        return numbers
+
+
+def read_targets(column: Column, values: Values) -> tuple[Floats, NDArray[np.bool_]]:
+    """Return the targets' numbers, and which hold a new label. The number of those is NaN."""
+    is_new = column.is_unknown(values) if column.takes_new_labels else np.zeros(len(values), dtype=bool)
+    return column.read(np.where(is_new, None, values) if is_new.any() else values), is_new  # type: ignore[call-overload]
 
 
 def on_complete_rows(function: Callable[..., Floats], x: Floats, *columns: Values) -> Floats:

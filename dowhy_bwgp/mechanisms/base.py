@@ -3,8 +3,8 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,29 +13,22 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings
-from dowhy_bwgp.mechanisms.abduction import Abduction, on_complete_rows
-from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, read_numbers
+from dowhy_bwgp.mechanisms.abduction import Abduction, on_complete_rows, read_targets
+from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, listing, read_numbers
 from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET, Schema, one_column
-from dowhy_bwgp.mechanisms.gumbel import GumbelModel
+from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
 from dowhy_bwgp.mechanisms.latent import LatentModel
-from dowhy_bwgp.mechanisms.node_model import NodeModel, chunks, random_draws
+from dowhy_bwgp.mechanisms.links import Link
+from dowhy_bwgp.mechanisms.new_labels import NewLabels
+from dowhy_bwgp.mechanisms.node_model import chunks, random_draws
 from dowhy_bwgp.mechanisms.options import Options
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
+from dowhy_bwgp.mechanisms.ties import is_for_distribution_change, untied
+from dowhy_bwgp.mechanisms.upgrades import upgraded_mechanism
 
-MIN_ROWS = 5
+_OWN_ATTRIBUTES = ("_options", "_schema", "_fit", "_new_labels")
 
 M = TypeVar("M", bound="PosteriorMechanism")
-
-
-@dataclass(frozen=True)
-class _Fit:
-    schema: Schema
-    model: NodeModel
-    seed: int
-    num_left_out: int
-
-    def to_plain(self) -> Plain:
-        return {**vars(self), "schema": self.schema.to_plain(), "model": self.model.to_plain()}
 
 
 class PosteriorMechanism(InvertibleFunctionalCausalModel):
@@ -46,12 +39,11 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     the fit, and gets a missing answer from every query.
     """
 
-    _model_type: ClassVar[type[LatentModel] | type[GumbelModel]] = LatentModel
-
     def __init__(self, options: Options) -> None:
         self._options = options
         self._schema: Schema | None = None
-        self._fit: _Fit | None = None
+        self._fit: FittedNode | None = None
+        self._new_labels = NewLabels()
 
     @abstractmethod
     def _settings(self, target: Column) -> Settings:
@@ -63,9 +55,14 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     # DoWhy's interface.
 
-    def fit(self, X: ArrayLike, Y: ArrayLike) -> None:
-        """Fit the posterior to the complete rows of the parents X and the target Y. A failed fit changes nothing."""
-        self._fit = self._fitted_to(X, Y, start=None)
+    def fit(
+        self, X: ArrayLike, Y: ArrayLike, *, weights: Floats | None = None, noise_variances: Floats | None = None
+    ) -> None:
+        """Fit the posterior to the complete rows of the parents X and the target Y. A failed fit changes nothing.
+
+        ``weights`` and ``noise_variances`` hold a value for each row, as `dowhy_bwgp.fit` has checked them.
+        """
+        self._fit = self._fitted_to(X, Y, None, RowFacts(weights, noise_variances))
 
     def draw_noise_samples(self, num_samples: int) -> Floats:
         """Return (n, 1) noise values, each with its own posterior draw."""
@@ -74,13 +71,23 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     def draw_samples(self, parent_samples: ArrayLike) -> Values:
         """Return (n, 1) samples of the posterior predictive distribution."""
         size = len(np.atleast_1d(parent_samples))
-        return self.sample(parent_samples, np.random.standard_normal(size), random_draws(size))[:, None]
+        schema = self._fitted.schema
+        _warn_of_new_labels(schema.parents, schema.split(parent_samples))
+        values = self.sample(parent_samples, np.random.standard_normal(size), random_draws(size))
+        if schema.target.is_numeric and not self.link.is_identity and is_for_distribution_change():
+            values = untied(values)
+        return schema.target.presented(values)[:, None]
 
     def evaluate(self, parent_samples: ArrayLike, noise_samples: ArrayLike) -> Values:
         """Return the (n, 1) values at these parents. Plain noise, such as a sweep, gets the central mechanism."""
         parents, title = self._fitted.schema.split(parent_samples), f"the noise of {self._title}"
         noise = read_numbers(one_column(noise_samples, len(parents[0]), title), title)
-        return self._values(self._fitted.model.evaluate, parents, noise)[:, None]
+        for column, labels in _new_labels(self._fitted.schema.parents, parents):
+            # A label that neither the fit nor any fact has shown is most likely a slip in an intervention.
+            if unheard_of := [label for label in labels if label not in self._new_labels]:
+                raise column.unknown_error(unheard_of)
+        values = self._new_labels.restore(self._values(self._fitted.model.evaluate, parents, noise), noise)
+        return self._fitted.schema.target.presented(values)[:, None]
 
     def estimate_noise(self, target_samples: ArrayLike, parent_samples: ArrayLike) -> Floats:
         """Return (n, 1) noise that gives these facts back, each under a posterior draw picked by its likelihood.
@@ -88,14 +95,17 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         The same call gives the same noise, and the copies of a repeated row get different draws.
         """
         fit = self._fitted
-        facts = self._facts(target_samples, parent_samples)
-        return on_complete_rows(lambda x, numbers: fit.model.estimate_noise(x, numbers, fit.seed), *facts)[:, None]
+        x, targets = self._facts(target_samples, parent_samples)
+        numbers, is_new = read_targets(fit.schema.target, targets)
+        noise = on_complete_rows(lambda x, numbers: fit.model.estimate_noise(x, numbers, fit.seed), x, numbers)
+        noise[is_new] = self._new_labels.codes(targets[is_new])
+        return noise[:, None]
 
     def clone(self: M) -> M:
         """Return an unfitted mechanism with the same options and columns."""
         # Levels found in a fit are kept too, so that cross-validation survives a fold that lacks a rare label.
         found = self._fit is not None and self._fit.schema.has_levels
-        return self._copy(_schema=self.schema if found else self._schema, _fit=None)
+        return self._copy(_schema=self.schema if found else self._schema, _fit=None, _new_labels=NewLabels())
 
     # What the package's own queries add.
 
@@ -105,7 +115,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def refit(self, X: ArrayLike, Y: ArrayLike) -> None:
         """Like `fit`, but start from the present fit, which is quicker when few rows are new."""
-        self._fit = self._fitted_to(X, Y, start=self._fit)
+        self._fit = self._fitted_to(X, Y, self._fit, RowFacts())
 
     def at_draw(self: M, draw: int) -> M:
         """Return the ordinary deterministic mechanism at one draw, or at ``CENTRAL``. A fixed one stays as it is."""
@@ -120,9 +130,15 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """Infer the noise of n facts under each of K draws, which are whole numbers in ``[0, NUM_DRAWS)``."""
         if not -1 <= noise_correlation <= 1:
             raise ValueError(f"noise_correlation must be between -1 and 1, but got {noise_correlation!r}.")
-        x, numbers = self._facts(targets, parents)
         fit = self._fitted
-        return Abduction(fit.schema, fit.model, x, numbers, np.asarray(draws, dtype=np.int64), seed, noise_correlation)
+        return Abduction(
+            fit.schema,
+            fit.model,
+            *self._facts(targets, parents),
+            np.asarray(draws, dtype=np.int64),
+            seed,
+            noise_correlation,
+        )
 
     def sample(self, parents: ArrayLike, noise: ArrayLike, draws: ArrayLike) -> Values:
         """Return (n,) values, each from its own standard normal noise and its own draw."""
@@ -138,16 +154,20 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def log_likelihood(self, targets: ArrayLike, parents: ArrayLike) -> Floats:
         """Return each row's log predictive density, or its log probability for a level or a point mass."""
-        return on_complete_rows(self._fitted.model.log_likelihood, *self._rows(targets, parents))
+        x, numbers, is_new = self._rows(targets, parents)
+        scores = on_complete_rows(self._fitted.model.log_likelihood, x, numbers)
+        return np.where(is_new, -np.log1p(len(self.posteriors[0].x)), scores)
 
     def pit(self, targets: ArrayLike, parents: ArrayLike) -> Floats:
         """Return each row's predictive CDF: randomised within a level, and NaN for unordered labels."""
-        return on_complete_rows(self._fitted.model.pit, *self._rows(targets, parents))
+        return on_complete_rows(self._fitted.model.pit, *self._rows(targets, parents)[:2])
 
     def outside_training(self, parents: ArrayLike) -> NDArray[np.bool_]:
-        """Tell which rows of parents lie outside the training data."""
+        """Tell at which rows of parents the training rows do not support an answer."""
         posterior = self._fitted.model.posteriors[0]
-        return np.asarray(on_complete_rows(lambda x: posterior.outside(x).numpy(), self._features(parents)) == 1)
+        return np.asarray(
+            self._numbers(lambda x: posterior.outside(x).numpy(), self._fitted.schema.split(parents)) == 1
+        )
 
     def encode_parents(self, parents: ArrayLike) -> Tensor:
         """Return the (n, d) tensor that the core posterior takes."""
@@ -201,9 +221,12 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     @property
     def posterior(self) -> Posterior:
         """The core posterior of a continuous target, or of the latent value behind an ordered one."""
-        if not isinstance(self._fitted.model, LatentModel):
-            raise AttributeError("An unordered mechanism has one posterior for each class. Use `posteriors`.")
-        return self._fitted.model.posterior
+        return self._latent_model.posterior
+
+    @property
+    def link(self) -> Link:
+        """How the latent value of `posterior` is recorded."""
+        return self._latent_model.link
 
     @property
     def elbo_trace(self) -> Floats:
@@ -220,6 +243,16 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """How many rows the fit left out for a missing cell. `gcm.fit` has by then dropped those without a target."""
         return self._fitted.num_left_out
 
+    @property
+    def wild_values(self) -> tuple[float, ...]:
+        """The training targets that the fit set aside as outliers."""
+        return self._fitted.wild_values
+
+    @property
+    def screens_rows(self) -> bool:
+        """Whether the fit judges the rows, and so counts copies once and sets wild values aside."""
+        return self._options.fit_hyperparameters
+
     def __repr__(self) -> str:
         parts = [] if self.schema is None or self.schema.target.title == UNNAMED_TARGET.title else [self._title]
         parts += self._options.describe()
@@ -228,34 +261,44 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         parts.append(f"fitted on {len(self._fit.schema.parents)} parent(s)")
         if self._fit.num_left_out:
             parts.append(f"{self._fit.num_left_out} incomplete rows left out")
+        if self._fit.wild_values:
+            parts.append(f"{len(self._fit.wild_values)} wild value(s) set aside")
         if (draw := self._fit.model.draw) is not None:
             parts.append("fixed at the centre" if draw == CENTRAL else f"fixed at draw {draw}")
         return f"{type(self).__name__}({', '.join(parts)}: {self._fit.model.describe()})"
 
     def __getstate__(self) -> Plain:
         schema, fit = self._schema and self._schema.to_plain(), self._fit and self._fit.to_plain()
-        return stamped({"options": self._options.to_plain(), "schema": schema, "fit": fit})
+        # A subclass's own attributes are kept as they are.
+        attributes = {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
+        plain = {"options": self._options.to_plain(), "schema": schema, "fit": fit}
+        return stamped(plain | {"new_labels": list(self._new_labels), "attributes": attributes})
 
     def __setstate__(self, state: Plain) -> None:
         require_known_format(state, type(self).__name__)
-        self._options = Options(**state["options"])
+        state = upgraded_mechanism(state)
+        self.__dict__.update(state["attributes"])
+        self._options, self._new_labels = Options(**state["options"]), NewLabels(state["new_labels"])
         self._schema = state["schema"] and Schema.from_plain(state["schema"])
-        self._fit = None
-        if fit := state["fit"]:
-            model = self._model_type.from_plain(fit["model"])
-            self._fit = _Fit(Schema.from_plain(fit["schema"]), model, fit["seed"], fit["num_left_out"])
+        self._fit = state["fit"] and FittedNode.from_plain(state["fit"])
 
     @property
     def _title(self) -> str:
         return (UNNAMED_TARGET if self.schema is None else self.schema.target).title
 
     @property
-    def _fitted(self) -> _Fit:
+    def _fitted(self) -> FittedNode:
         if self._fit is None:
             raise RuntimeError(
                 f"The {type(self).__name__} of {self._title} is not fitted. Call `gcm.fit(causal_model, data)` first."
             )
         return self._fit
+
+    @property
+    def _latent_model(self) -> LatentModel:
+        if not isinstance(self._fitted.model, LatentModel):
+            raise AttributeError("An unordered mechanism has one posterior for each class. Use `posteriors`.")
+        return self._fitted.model
 
     def _copy(self: M, **changes: Any) -> M:
         # Everything held is immutable, so it can be shared. `copy.copy` would go through the stored form.
@@ -268,46 +311,44 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         return schema.features(schema.split(parent_samples))
 
     def _values(self, function: Callable[..., Floats], parents: list[Values], *columns: Values) -> Values:
+        return self._fitted.schema.target.write(self._numbers(function, parents, *columns))
+
+    def _numbers(self, function: Callable[..., Floats], parents: list[Values], *columns: Values) -> Floats:
         # One-hot labels can be hundreds of times as large as the input, so the rows are encoded in pieces.
         schema, numbers = self._fitted.schema, np.empty(len(parents[0]))
-        for rows in chunks(len(numbers), sum(column.width for column in schema.parents)):
+        for rows in chunks(len(numbers), len(schema.owners)):
             x = schema.features([values[rows] for values in parents])
             numbers[rows] = on_complete_rows(function, x, *(column[rows] for column in columns))
-        return schema.target.write(numbers)
+        return numbers
 
-    def _rows(self, targets: ArrayLike, parents: ArrayLike) -> tuple[Floats, Floats]:
+    def _rows(self, targets: ArrayLike, parents: ArrayLike) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         x, target = self._features(parents), self._fitted.schema.target
-        return x, target.read(one_column(targets, len(x), target.title))
+        return x, *read_targets(target, one_column(targets, len(x), target.title))
 
-    def _facts(self, targets: ArrayLike, parents: ArrayLike) -> tuple[Floats, Floats]:
-        schema = self._fitted.schema
-        for column, values in zip(schema.parents, schema.split(parents), strict=True):
-            column.require_trained(values)
-        return self._rows(targets, parents)
+    def _facts(self, targets: ArrayLike, parents: ArrayLike) -> tuple[Floats, Values]:
+        schema, x = self._fitted.schema, self._features(parents)
+        values = one_column(targets, len(x), schema.target.title)
+        for labels in _warn_of_new_labels((schema.target, *schema.parents), [values, *schema.split(parents)]):
+            self._new_labels.codes(np.fromiter(labels, dtype=object))
+        return x, values
 
-    def _fitted_to(self, X: ArrayLike, Y: ArrayLike, start: _Fit | None) -> _Fit:
-        schema = (start.schema if start else self._schema) or Schema.guess(self._guess_target(np.asarray(Y)), X)
-        parents = schema.split(X)
-        targets = one_column(Y, len(parents[0]), schema.target.title)
-        schema = schema.including(targets, parents)
-        x, numbers = schema.features(parents), schema.target.read(targets)
-        complete = ~(np.isnan(x).any(axis=1) | np.isnan(numbers))
-        num_left_out = int(np.sum(~complete))
-        needed = MIN_ROWS if self._options.fit_hyperparameters else 2
-        if complete.sum() < needed:
-            raise ValueError(
-                f"Too few rows to fit {schema.target.title}: it needs at least {needed} with a value for it and for "
-                f"all its parents, but got {complete.sum()}."
-            )
-        if num_left_out:
-            warnings.warn(
-                f"Left {num_left_out} of {len(x)} rows out of the fit of {schema.target.title} for missing cells.",
-                stacklevel=3,
-            )
-        seed = int(np.random.randint(2**31 - 1))
-        warm = start.model if start and start.schema.encodes_like(schema) else None
-        settings = self._settings(schema.target)
-        model = self._model_type.fit(
-            torch.from_numpy(x[complete]), numbers[complete], schema.target, settings, seed, warm
+    def _fitted_to(self, X: ArrayLike, Y: ArrayLike, start: FittedNode | None, facts: RowFacts) -> FittedNode:
+        schema = (start.schema if start else self._schema) or Schema(self._guess_target(np.asarray(Y)), ())
+        return fit_node(schema.for_parents(X), X, Y, self._settings, start, facts)
+
+
+def _new_labels(columns: Sequence[Column], values: Sequence[Values]) -> list[tuple[Column, list[Hashable]]]:
+    """Each column of guessed labels whose values hold others, with those."""
+    pairs = [(column, own) for column, own in zip(columns, values, strict=True) if column.takes_new_labels]
+    return [(column, labels) for column, own in pairs if (labels := distinct(own[column.is_unknown(own)]))]
+
+
+def _warn_of_new_labels(columns: Sequence[Column], values: Sequence[Values]) -> list[list[Hashable]]:
+    found = _new_labels(columns, values)
+    for column, labels in found:
+        warnings.warn(
+            f"Got {listing(labels)} in {column.title}, which was not seen in training, so nothing is known of its "
+            f"causes or effects. The known values are {listing(column.levels or (), limit=12)}.",
+            stacklevel=4,
         )
-        return _Fit(schema.trained_on([values[complete] for values in parents]), model, seed, num_left_out)
+    return [labels for _, labels in found]

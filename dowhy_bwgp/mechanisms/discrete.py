@@ -13,7 +13,6 @@ from dowhy_bwgp.core import Settings
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
 from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET
-from dowhy_bwgp.mechanisms.gumbel import GumbelModel
 from dowhy_bwgp.mechanisms.kinds import choose_column
 from dowhy_bwgp.mechanisms.options import Options
 
@@ -55,8 +54,11 @@ class OrderedMechanism(DiscreteMechanism):
     """
 
     def _settings(self, target: Column) -> Settings:
-        # With a single cut there is nothing for a warp to learn, which leaves a probit GP.
-        return self._options.settings(warp=target.levels is None or len(target.levels) > 2)
+        # With a single cut there is nothing for a warp to learn, which leaves a probit GP. A pair of labels that has
+        # gained a third has one for each.
+        return self._options.settings(
+            warp=target.levels is None or (len(target.levels) > 2 and target.kind != "unordered")
+        )
 
     def _guess_target(self, targets: Values) -> Column:
         series = pd.Series(targets.ravel())
@@ -87,8 +89,6 @@ class UnorderedMechanism(DiscreteMechanism, ClassifierFCM):
     A unit changes its label only for one whose odds against the factual label have risen. That is an assumption,
     which no data can confirm. Each class costs one GP fit, and there can be up to 32.
     """
-
-    _model_type = GumbelModel
 
     def _settings(self, target: Column) -> Settings:
         return self._options.settings(warp=False)

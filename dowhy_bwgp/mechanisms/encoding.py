@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
-from dowhy_bwgp.mechanisms.kinds import plain_column
+from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, require_single_values
+from dowhy_bwgp.mechanisms.kinds import holds_labels, plain_column, widened
 from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.mechanisms.times import time_of
 
 UNNAMED_TARGET = Column("the target")
+# A label with more levels than this shifts f by one effect for each, and they share a prior.
+_MAX_SEPARATE_LEVELS = 50
 
 
 @dataclass(frozen=True)
@@ -20,14 +24,25 @@ class Schema:
     target: Column
     parents: tuple[Column, ...]
 
-    @classmethod
-    def guess(cls, target: Column, parent_samples: ArrayLike) -> "Schema":
-        """Describe parents that arrive without names."""
+    def for_parents(self, parent_samples: ArrayLike) -> "Schema":
+        """Return the schema, with a new description of any parent that is not what it was.
+
+        DoWhy passes no names, so only the values can show that the graph was edited.
+        """
         parents = _split(parent_samples)
         if not parents:
             raise ValueError("A mechanism needs at least one parent, but got none. Give a root a distribution instead.")
-        titles = (f"parent {index + 1} of {len(parents)} (in sorted name order)" for index in range(len(parents)))
-        return cls(target, tuple(map(plain_column, parents, titles)))
+        is_aligned = len(parents) == len(self.parents)
+        if is_aligned and all(map(_suits, self.parents, parents)):
+            return self
+        columns = []
+        for index, values in enumerate(parents):
+            title = f"parent {index + 1} of {len(parents)} (in sorted name order)"
+            labelled = (column for column in self.parents if not column.is_numeric and _suits(column, values))
+            columns.append(
+                next(labelled, None) or plain_column(values, self.parents[index].title if is_aligned else title)
+            )
+        return Schema(self.target, tuple(columns))
 
     def split(self, parent_samples: ArrayLike) -> list[Values]:
         """Return one array for each parent, from DoWhy's (n, parents) array."""
@@ -55,12 +70,23 @@ class Schema:
         """Return the schema with any new levels among these training values."""
         # A quantity enters as it is, so as a parent its levels do not matter.
         pairs = zip(self.parents, parents, strict=True)
-        columns = tuple(column if column.is_numeric else column.including(values) for column, values in pairs)
-        return Schema(self.target.including(targets), columns)
+        columns = tuple(column if column.is_numeric else widened(column, values) for column, values in pairs)
+        return Schema(widened(self.target, targets), columns)
 
     def trained_on(self, parents: Sequence[Values]) -> "Schema":
         """Return the schema with a note of the parents' labels that these training values lack."""
         return Schema(self.target, tuple(map(Column.trained_on, self.parents, parents)))
+
+    @property
+    def owners(self) -> list[int]:
+        """The parent behind each feature."""
+        return [index for index, column in enumerate(self.parents) for _ in range(column.width)]
+
+    @property
+    def pooled(self) -> tuple[int, ...]:
+        """The features of the labels that have many levels."""
+        has_many = [len(c.levels or ()) > _MAX_SEPARATE_LEVELS and c.kind == "unordered" for c in self.parents]
+        return tuple(feature for feature, owner in enumerate(self.owners) if has_many[owner])
 
     @property
     def has_levels(self) -> bool:
@@ -94,6 +120,17 @@ def one_column(samples: ArrayLike, num_rows: int, title: str) -> Values:
             f"Expected one value of {title} for each of the {num_rows} rows of parents, but got shape {values.shape}."
         )
     return values.reshape(-1)
+
+
+def _suits(column: Column, values: Values) -> bool:
+    """Whether the values can be the column's, if need be with a few new labels."""
+    if not column.is_numeric:
+        known = ~pd.isna(values) & ~column.is_unknown(values)
+        return bool(known.any() or pd.isna(values).all()) and len(distinct(values[~known])) <= 10 + 3 * len(
+            column.levels or ()
+        )
+    require_single_values(values, column.title)
+    return time_of(values) == column.time if holds_labels(values) and values.dtype != bool else True
 
 
 def _split(parent_samples: ArrayLike) -> list[Values]:

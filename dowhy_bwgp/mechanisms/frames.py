@@ -19,11 +19,12 @@ from dowhy_bwgp.mechanisms.columns import (
     in_order,
     listing,
     read_numbers,
-    refuse_times,
+    require_single_values,
     title_of,
 )
-from dowhy_bwgp.mechanisms.kinds import holds_labels
+from dowhy_bwgp.mechanisms.kinds import holds_labels, widened
 from dowhy_bwgp.mechanisms.root import RootDistribution
+from dowhy_bwgp.mechanisms.times import time_of
 
 
 def as_pandas(table: Any) -> Any:
@@ -65,7 +66,8 @@ def read_frame(
 ) -> pd.DataFrame:
     """Return the graph's columns with the frame's index, checked, and in plain numpy dtypes.
 
-    Quantities become float64, booleans bool, and other labels objects. A missing cell is NaN.
+    Quantities become float64, booleans bool, and other labels objects. Dates and durations are in days. A missing
+    cell is NaN.
 
     Args:
         causal_model: The model whose nodes are read.
@@ -73,7 +75,7 @@ def read_frame(
         argument: The frame's name in errors.
         nodes: The nodes to read, if not all.
         allow_missing: Whether cells may be missing.
-        allow_new_levels: Whether labels may be new, as in training data.
+        allow_new_levels: Whether declared labels may be new, as in training data. Guessed ones always may.
     """
     frame, nodes = as_pandas(frame), list(causal_model.graph.nodes if nodes is None else nodes)
     columns = []
@@ -125,17 +127,23 @@ def _known_column(causal_model: ProbabilisticCausalModel, node: Hashable) -> Col
                 column: Column = columns[parents.index(node)]
                 # Another library's mechanism need not keep to the levels or bounds that the data suggested.
                 free = column.is_numeric and graph.in_degree(node) > 0
-                return Column(title) if free else replace(column, title=title, untrained=())
+                return (
+                    Column(title, time=column.time, timezone=column.timezone)
+                    if free
+                    else replace(column, title=title, untrained=())
+                )
     return None
 
 
 def _plain_values(values: Values, column: Column | None, title: str, allow_new_levels: bool) -> Values:
     if column is None:
-        refuse_times(values, title)
+        require_single_values(values, title)
+        if time_of(values):
+            return values
         if not holds_labels(values):
             return read_numbers(values, title)
         return values if values.dtype == bool else np.where(pd.isna(values), np.nan, values.astype(object))
     if column.is_numeric:
-        return read_numbers(values, title)
-    column = column.including(values) if allow_new_levels else column
+        return replace(column, title=title).quantities(values)
+    column = widened(column, values) if allow_new_levels or column.takes_new_labels else column
     return column.write(column.read(values))

@@ -22,7 +22,7 @@ from dowhy_bwgp.core import NUM_DRAWS, Posterior, Settings, fit_posterior, from_
 from dowhy_bwgp.mechanisms.columns import Column, Floats
 from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.links import INDICATOR
-from dowhy_bwgp.mechanisms.node_model import Counterfactuals, NodeModel, Rows, blend, chunks, own_draws
+from dowhy_bwgp.mechanisms.node_model import Counterfactuals, NodeModel, Rows, TrainingSet, blend, chunks, own_draws
 from dowhy_bwgp.mechanisms.noise import Draws
 from dowhy_bwgp.mechanisms.storage import Plain
 
@@ -44,15 +44,15 @@ class GumbelModel:
 
     @classmethod
     def fit(
-        cls, x: Tensor, numbers: Floats, column: Column, settings: Settings, seed: int, start: NodeModel | None
+        cls, rows: TrainingSet, column: Column, settings: Settings, seed: int, start: NodeModel | None
     ) -> "GumbelModel":
         num_classes = len(column.levels or ())
         require_few_classes(column)
         posteriors = []
         for label, own_seed in enumerate(np.random.default_rng(seed).integers(2**31, size=num_classes)):
-            lower, upper = map(torch.from_numpy, INDICATOR.interval((numbers == label).astype(np.float64)))
+            lower, upper = map(torch.from_numpy, INDICATOR.interval((rows.numbers == label).astype(np.float64)))
             warm = None if start is None else start.posteriors[label]
-            posteriors.append(fit_posterior(x, lower, upper, settings, int(own_seed), warm))
+            posteriors.append(fit_posterior(rows.x, lower, upper, settings, int(own_seed), warm, rows.notes()))
         return cls(tuple(posteriors))
 
     @property
@@ -195,7 +195,7 @@ def require_few_classes(column: Column) -> None:
 
 
 def _cut(x: Tensor) -> Tensor:
-    return x.new_full((len(x),), INDICATOR.cuts[0])
+    return x.new_full((len(x),), INDICATOR.cells[0, 1])
 
 
 def _normalise(thresholds: list[Tensor]) -> Floats:

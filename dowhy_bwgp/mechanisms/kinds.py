@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.mechanisms.columns import (
+    MAX_LABELS,
     MAX_LEVELS,
     Column,
     Floats,
@@ -20,12 +21,16 @@ from dowhy_bwgp.mechanisms.columns import (
     is_number,
     listing,
     read_numbers,
-    refuse_times,
+    require_single_values,
 )
+from dowhy_bwgp.mechanisms.recording import describe, find_link
+from dowhy_bwgp.mechanisms.times import time_of, timezone_of
 
-MAX_UNDECLARED_LABELS = 50
+# More labels than this, with hardly two rows alike, are an identifier or free text.
+MAX_UNIQUE_LABELS = 50
 MAX_RATING_LEVELS = 11
 MAX_TYPICAL_COUNT = 100
+_STRAY_FRACTIONS = 0.02
 # Digits with separators, and perhaps a sign, a currency, an exponent or a percent sign: "1,5", "$1 200", "2021-03-04".
 _WRITTEN_NUMBER = re.compile(r"\s*[-+−]?[$€£]?\s*[.,]?\d[\d.,' /:]*(-\d+-\d[\d :T.]*|[eE][-+]?\d+)?\s*[%$€£]?\s*")
 
@@ -65,26 +70,52 @@ def choose_column(series: pd.Series, title: str, declared: Declaration | None = 
     values = series.to_numpy()
     if series.isna().all():
         raise ValueError(f"Expected some values in {title}, but all {len(series)} cells are missing.")
-    refuse_times(values, title)
+    require_single_values(values, title)
     categorical = isinstance(series.dtype, pd.CategoricalDtype)
     if declared in (None, "ordinal") and categorical and series.cat.ordered:
         return _with_levels(title, "ordinal", tuple(series.cat.categories.tolist())), "an ordered categorical"
+    if declared in (None, "continuous") and not categorical and (column := _time_column(values, title)):
+        return replace(column, has_guessed_limits=declared is None), f"{column.time}s, in days"
     if declared is not None:
         column = _declared_column(series, title, declared)
         column.read(values)
         return column, "declared in `kinds`"
     if categorical or holds_labels(values):
-        column = _label_column(_levels(series), title)
+        column = _label_column(_levels(series), title, series.count())
         return column, "a categorical" if categorical else "labels"
-    numbers = read_numbers(values, title)
-    column, reason = _numeric_column(numbers[~np.isnan(numbers)], title, series)
-    return replace(column, has_guessed_limits=True), reason
+    return _numeric_column(series, title)
 
 
 def plain_column(values: Values, title: str) -> Column:
     """Describe a column that no assignment has seen: labels are labels, and all numbers are continuous."""
-    refuse_times(values, title)
-    return _label_column(in_order(distinct(values)), title) if holds_labels(values) else Column(title)
+    require_single_values(values, title)
+    if column := _time_column(values, title):
+        return column
+    return _label_column(in_order(distinct(values)), title, len(values)) if holds_labels(values) else Column(title)
+
+
+def widened(column: Column, values: Values) -> Column:
+    """Return the column as it must be to hold these further values. Only a declared order or bound refuses them."""
+    if column.is_numeric and column.has_guessed_limits:
+        numbers = column.read(values)
+        numbers = numbers[~np.isnan(numbers)]
+        if column.levels is None:
+            kind = column.kind if np.mean(numbers % 1 > 0) <= _STRAY_FRACTIONS else "continuous"
+            lower = column.lower if np.all(numbers >= column.lower) else -math.inf
+            return replace(
+                column, kind=kind, lower=lower, upper=column.upper if np.all(numbers <= column.upper) else math.inf
+            )
+        if np.isin(numbers, np.arange(len(column.levels))).all():
+            return column
+        # Its levels count as rows, so that none is forgotten.
+        together = np.concatenate([np.array(column.levels), column.write(numbers)])
+        return _numeric_column(pd.Series(together), column.title)[0]
+    if column.levels is None or not (new := distinct(values[column.is_unknown(values)])):
+        return column
+    if column.kind != "unordered" and not column.has_guessed_limits:
+        raise column.unknown_error(new)
+    levels = in_order([*column.levels, *new])
+    return replace(_with_levels(column.title, "unordered", levels), has_guessed_limits=column.has_guessed_limits)
 
 
 def holds_labels(values: Values) -> bool:
@@ -97,13 +128,29 @@ def _levels(series: pd.Series) -> tuple[Hashable, ...]:
     return in_order(distinct(series.dropna().to_numpy()))
 
 
-def _with_levels(title: str, kind: Kind, levels: tuple[Hashable, ...]) -> Column:
-    if len(levels) > MAX_LEVELS:
+def _time_column(values: Values, title: str) -> Column | None:
+    time = time_of(values)
+    if time is None and values.dtype == object and pd.api.types.infer_dtype(values) in ("time", "period"):
         raise ValueError(
-            f"Expected at most {MAX_LEVELS} levels in {title}, but got {len(levels)}. "
+            f"Expected numbers, labels, dates or durations in {title}, but got periods or times of day. Convert them, "
+            "as with `column.dt.to_timestamp()`."
+        )
+    return time and Column(title, time=time, timezone=timezone_of(values))
+
+
+def _with_levels(title: str, kind: Kind, levels: tuple[Hashable, ...]) -> Column:
+    most = MAX_LABELS if kind == "unordered" else MAX_LEVELS
+    if len(levels) > most:
+        raise ValueError(
+            f"Expected at most {most:,} levels in {title}, but got {len(levels):,}. "
             "Group the rare ones, or use a numeric column if it is a measurement."
         )
-    return Column(title, kind, levels)
+    if len(levels) > 1 or kind == "unordered":
+        return Column(title, kind, levels)
+    # An event that never happened still has its level.
+    if levels[0] in (0, 1):
+        return Column(title, kind, tuple(map(type(levels[0]), (0, 1))))
+    return Column(title, "unordered", levels)
 
 
 def _declared_column(series: pd.Series, title: str, declared: Declaration) -> Column:
@@ -135,7 +182,7 @@ def _declared_column(series: pd.Series, title: str, declared: Declaration) -> Co
     return _with_levels(title, declared, levels)
 
 
-def _label_column(levels: tuple[Any, ...], title: str) -> Column:
+def _label_column(levels: tuple[Any, ...], title: str, num_rows: int) -> Column:
     texts = [level for level in levels if isinstance(level, str)]
     written = [text for text in texts if _WRITTEN_NUMBER.fullmatch(text)]
     if texts and any(map(is_number, levels)):
@@ -150,21 +197,31 @@ def _label_column(levels: tuple[Any, ...], title: str) -> Column:
             "`pd.to_numeric` or `pd.read_csv(..., decimal=',')`. If they are labels, declare the column 'unordered' "
             "with `kinds`."
         )
-    if len(levels) > MAX_UNDECLARED_LABELS:
+    if len(levels) > max(MAX_UNIQUE_LABELS, 0.75 * num_rows):
         raise ValueError(
-            f"Got {len(levels)} different labels in {title}, which looks like free text or an identifier: "
-            f"{listing(levels)}. Group them into at most {MAX_UNDECLARED_LABELS}, or declare the column 'unordered' "
-            "with `kinds`."
+            f"Got {len(levels)} different labels in the {num_rows} rows of {title}, which looks like free text or an "
+            f"identifier: {listing(levels)}. Group them, or declare the column 'unordered' with `kinds`."
         )
     if all(isinstance(level, bool) for level in levels):
         return Column(title, "binary", (False, True))
-    return Column(title, "binary" if len(levels) == 2 else "unordered", levels)
+    return replace(_with_levels(title, "binary" if len(levels) == 2 else "unordered", levels), has_guessed_limits=True)
 
 
-def _numeric_column(numbers: Floats, title: str, series: pd.Series) -> tuple[Column, str]:
+def _numeric_column(series: pd.Series, title: str) -> tuple[Column, str]:
+    numbers = read_numbers(series.dropna().to_numpy(), title)
+    column, reason = _guess_kind(numbers, title, series)
+    column = replace(column, has_guessed_limits=True)
+    if column.kind != "continuous":
+        return column, reason
+    link = find_link(column, numbers, np.ones(len(numbers)))
+    return replace(column, lower=link.lower, upper=link.upper), ", ".join([reason, *describe(link)])
+
+
+def _guess_kind(numbers: Floats, title: str, series: pd.Series) -> tuple[Column, str]:
     levels, counts = np.unique(numbers, return_counts=True)
     if len(levels) == 1:
-        return Column(title), "constant"
+        is_flag = levels[0] in (0, 1) and isinstance(_levels(series)[0], int)
+        return _with_levels(title, "binary", _levels(series)) if is_flag else Column(title), "constant"
     if len(levels) == 2:
         return Column(title, "binary", _levels(series)), "two values"
     whole = bool(np.all(levels % 1 == 0))
@@ -181,21 +238,4 @@ def _numeric_column(numbers: Floats, title: str, series: pd.Series) -> tuple[Col
         return Column(title, "ordinal", _levels(series)), f"only {len(levels)} different numbers"
     if whole and levels[0] >= 0 and (levels[0] == 0 or np.median(numbers) <= MAX_TYPICAL_COUNT):
         return Column(title, "count", lower=0.0), "whole numbers, none negative"
-    return _continuous_column(levels, counts, title)
-
-
-def _continuous_column(levels: Floats, counts: Values, title: str) -> tuple[Column, str]:
-    # Rounding and repeated rows also make ties, so a point mass must stand out from the ties around it.
-    def is_mass(index: int) -> bool:
-        neighbours = np.delete(counts, index)[max(0, index - 5) : index + 5]
-        return bool(counts[index] >= max(4, 0.02 * counts.sum(), 4 * np.median(neighbours)))
-
-    last = len(levels) - 1
-    lower = float(levels[0]) if is_mass(0) else -math.inf
-    upper = float(levels[last]) if is_mass(last) else math.inf
-    zero_mass = any(is_mass(int(index)) for index in np.flatnonzero(levels == 0) if 0 < index < last)
-    masses = [mass for mass in (lower, 0.0 if zero_mass else math.inf, upper) if math.isfinite(mass)]
-    reason = f"{len(levels)} different numbers"
-    if masses:
-        reason += ", with a point mass at " + " and ".join(f"{mass:g}" for mass in masses)
-    return Column(title, lower=lower, upper=upper, zero_mass=zero_mass), reason
+    return Column(title), f"{len(levels)} different numbers"

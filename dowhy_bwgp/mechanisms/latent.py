@@ -5,24 +5,36 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import ndtr
+from scipy.special import logsumexp, ndtr
 from scipy.stats import truncnorm
 from torch import Tensor
 
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, fit_posterior, from_plain, to_plain
 from dowhy_bwgp.mechanisms.columns import Column, Floats
 from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
-from dowhy_bwgp.mechanisms.links import LINKS, Clipping, Cutting, Link, Rounding, choose_link
+from dowhy_bwgp.mechanisms.links import PASSES_FLOOR, PASSES_LOWER, PASSES_UPPER, UNROUNDED, Exemptions, Link
 from dowhy_bwgp.mechanisms.node_model import (
     Counterfactuals,
     NodeModel,
     Rows,
+    TrainingSet,
     blend,
     chunks,
     own_draws,
     random_draws,
 )
-from dowhy_bwgp.mechanisms.noise import LONG, SHORT, Draws, Layout, pack_plain, unpack
+from dowhy_bwgp.mechanisms.noise import (
+    EXEMPT,
+    EXEMPT_CENTRAL,
+    LAYOUTS,
+    LONG,
+    SHORT,
+    Draws,
+    Layout,
+    pack_central,
+    unpack,
+)
+from dowhy_bwgp.mechanisms.recording import chance_of_passing, find_link
 from dowhy_bwgp.mechanisms.storage import Plain
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
@@ -31,10 +43,12 @@ _TOLERANCE = 1e-7
 # A fact needs the long layout if fewer than this share of the probed draws could explain it.
 _PROBES, _ENOUGH = 32, 0.15
 # Whether a coarse residual lands within the tolerance is luck, so a near miss is tried again with another draw.
-_ATTEMPTS, _NEAR_MISS = (LONG,) * 8 + (SHORT,), 50
+_ATTEMPTS, _NEAR_MISS = (LONG,) * 8 + (SHORT,) + (EXEMPT,) * 4, 50
 # Abducted noise keeps this far from the ends of its interval, so that rounding in a parent cannot change the level.
 _MARGIN = 1e-3
 _QUADRATURE_NODES = 16
+_CHECKED_ROWS = 2000
+_PASSES_BOTH = np.array(PASSES_LOWER | PASSES_UPPER)
 
 
 @dataclass(frozen=True)
@@ -43,15 +57,22 @@ class LatentModel:
 
     posterior: Posterior
     link: Link
+    is_discrete: bool
     draw: int | None = None
 
     @classmethod
     def fit(
-        cls, x: Tensor, numbers: Floats, column: Column, settings: Settings, seed: int, start: NodeModel | None
+        cls, rows: TrainingSet, column: Column, settings: Settings, seed: int, start: NodeModel | None
     ) -> "LatentModel":
-        link, warm = (start.link, start.posterior) if isinstance(start, cls) else (choose_link(column, numbers), None)
-        lower, upper = map(torch.from_numpy, link.interval(numbers))
-        return cls(fit_posterior(x, lower, upper, settings, seed, warm), link)
+        link = find_link(column, rows.numbers, rows.weights)
+        if not settings.fit_hyperparameters and not column.is_discrete and link.only_rounds:
+            link = Link()
+        lower, upper = map(torch.from_numpy, link.interval(rows.numbers))
+        heaps = link.cells[(link.lower < link.heaps) & (link.heaps < link.upper) & (not link.has_levels)]
+        warm = start.posterior if isinstance(start, cls) else None
+        posterior = fit_posterior(rows.x, lower, upper, settings, seed, warm, rows.notes(heaps))
+        model = cls(posterior, link, column.is_discrete)
+        return replace(model, link=model._checked_link(rows, column))
 
     @property
     def posteriors(self) -> tuple[Posterior, ...]:
@@ -62,108 +83,164 @@ class LatentModel:
 
     def draw_noise(self, size: int) -> Floats:
         residuals = np.random.standard_normal(size)
-        return LONG.pack(residuals, random_draws(size)) if self.draw is None else residuals
+        return LONG.pack(residuals, random_draws(size)) if self.draw is None else pack_central(residuals)
 
-    def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:
-        latent = self.posterior.value(x, torch.tensor(residuals), torch.tensor(own_draws(self, draws)))
-        return self.link.observe(latent.numpy())
+    def sample(self, x: Tensor, residuals: Floats, draws: Draws, exemptions: Exemptions | int = 0) -> Floats:
+        draws = own_draws(self, draws)
+        latent = self.posterior.value(x, torch.tensor(residuals), torch.tensor(draws))
+        return self.link.observe(latent.numpy(), self.link.exemptions_in(draws) | exemptions)
 
     def evaluate(self, x: Tensor, noise: Floats) -> Floats:
-        return (
-            self.sample(x, *unpack(noise)) if self.draw is None else self.sample(x, noise, np.full(len(x), self.draw))
-        )
+        layouts = LAYOUTS if self.draw is None else (EXEMPT_CENTRAL,)
+        if self.link.is_identity:
+            layouts = tuple(layout for layout in layouts if not layout.exemption_bits)
+        return self.sample(x, *unpack(noise, layouts))
 
     def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats:
         """Pick a draw for each row by its likelihood, and pack it with the residual under it.
 
         The round trip is checked. A row that fails it steps down to a short draw, and then to the central mechanism.
         """
-        lower, upper = self.link.interval(numbers)
-        target = numbers
-        if isinstance(self.link, Clipping):
-            target = (numbers - self.posterior.y_centre) / self.posterior.y_scale
+        numbers = self.link.snapped(numbers)
+        (lower, upper), exemptions = self.link.interval(numbers), self.link.exemptions_of(numbers)
+        target = numbers if self.is_discrete else (numbers - self.posterior.y_centre) / self.posterior.y_scale
         keys = row_keys(np.column_stack([self.posterior.units.x(x).numpy(), target]), salt)
         fixed = CENTRAL if self.draw is None else self.draw
         noise, pending = np.empty(len(x)), np.ones(len(x), dtype=bool)
         if self.draw is None:
             tolerance = np.where(lower == upper, _TOLERANCE * self.posterior.y_scale, 0.0)
-            wants_long = self._wants_long(x, lower, upper)
+            is_exempt = exemptions > 0
+            wanted = {LONG: self._wants_long(x, lower, upper) & ~is_exempt, SHORT: ~is_exempt, EXEMPT: is_exempt}
             for attempt, layout in enumerate(_ATTEMPTS):
-                if len(rows := np.flatnonzero(pending & (wants_long | (layout is SHORT)))):
-                    noise[rows] = self._pick_and_pack(
-                        layout, x[rows], lower[rows], upper[rows], mix(keys[rows], attempt)
-                    )
+                if len(rows := np.flatnonzero(pending & wanted[layout])):
+                    noise[rows] = self._pick_and_pack(layout, x[rows], numbers[rows], mix(keys[rows], attempt))
                     error = np.abs(self.evaluate(x[rows], noise[rows]) - numbers[rows])
                     pending[rows] = ~(error <= tolerance[rows])
-                    wants_long[rows] &= error <= _NEAR_MISS * tolerance[rows]
+                    wanted[layout][rows] &= error <= _NEAR_MISS * tolerance[rows]
         if len(rows := np.flatnonzero(pending)):
             draws, chance = np.full(len(rows), fixed), uniforms(keys[rows], 1)[:, 0]
-            noise[rows] = pack_plain(self._residuals(x[rows], lower[rows], upper[rows], draws, chance))
+            noise[rows] = pack_central(self._residuals(x[rows], numbers[rows], draws, chance), exemptions[rows])
         return noise
 
     def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals:
-        lower, upper = self.link.interval(numbers)
-        rng = np.random.default_rng([seed, 1])
-        if self.draw is None:
-            ends = torch.from_numpy(lower), torch.from_numpy(upper)
-            conditioned = self.posterior.condition(x, *ends, torch.tensor(draws), seed)
-            noise = blend(conditioned.noise.numpy(), correlation, rng)
-            return _ConditionedFacts(conditioned, self.link, torch.from_numpy(noise))
-        low, high = (self._noise(x, end, np.full(len(x), self.draw))[:, None] for end in (lower, upper))
-        noise = _normal_between(low, high, rng.uniform(size=(len(x), len(draws))))
-        return _FixedFacts(self, blend(noise, correlation, rng))
+        link, rng = self.link, np.random.default_rng([seed, 1])
+        own, in_draws = link.exemptions_of(numbers)[:, None], link.exemptions_in(own_draws(self, draws))
+        if self.draw is not None:
+            fixed = np.full(len(x), self.draw)
+            low, high = (self._noise(x, end, fixed)[:, None] for end in link.interval(numbers, in_draws[0]))
+            noise = _normal_between(low, high, rng.uniform(size=(len(x), len(draws))))
+            return _FixedFacts(self, blend(noise, correlation, rng), own)
+        lower, upper = link.interval(numbers)
+        conditioned = self.posterior.condition(x, torch.tensor(lower), torch.tensor(upper), torch.tensor(draws), seed)
+        exemptions = own | in_draws
+        if in_draws.any() and len(rows := np.flatnonzero(np.isinf(upper - lower))):
+            # A fact on a bound, with a latent value well beyond it, shows that the bound is there.
+            latent = conditioned.value(x[rows, None], torch.tensor(rows), conditioned.noise[rows]).numpy()
+            is_refuted = link.observe(latent, exemptions[rows]) != link.snapped(numbers[rows, None])
+            exemptions[rows] = np.where(is_refuted, own[rows], exemptions[rows])
+        noise = blend(conditioned.noise.numpy(), correlation, rng)
+        return _ConditionedFacts(conditioned, link, torch.from_numpy(noise), exemptions)
 
     def log_likelihood(self, x: Tensor, numbers: Floats) -> Floats:
-        lower, upper = map(torch.from_numpy, self.link.interval(numbers))
-        draws = None if self.draw is None else torch.tensor([self.draw])
-        return np.asarray(self.posterior.log_likelihood(x, lower, upper, draws).numpy())
+        link, draws = self.link, None if self.draw is None else torch.tensor([self.draw])
+
+        def score(rows: Rows, lower: Floats, upper: Floats) -> Floats:
+            ends = torch.from_numpy(lower[rows]), torch.from_numpy(upper[rows])
+            return np.asarray(self.posterior.log_likelihood(x[rows], *ends, draws).numpy())
+
+        (lower, upper), broken = link.interval(numbers), link.exemptions_of(numbers)
+        scores = score(np.arange(len(x)), lower, upper)
+        # A rule that no row has broken is broken by one unit in n.
+        rare, (below, above) = 1 / (len(self.posterior.x) + 1), self._passing
+        for bit, chance in ((PASSES_LOWER, below), (PASSES_UPPER, above), (PASSES_FLOOR, 0), (UNROUNDED, 0)):
+            scores[broken & bit > 0] += np.log(chance or rare)
+        for bit, chance, end in ((PASSES_LOWER, below, lower), (PASSES_UPPER, above, upper)):
+            if chance and len(rows := np.flatnonzero(np.isinf(end))):
+                without = score(rows, *link.interval(numbers, np.array(bit)))
+                scores[rows] = logsumexp([scores[rows], without], axis=0, b=[[1 - chance], [chance]])
+        return scores
 
     def pit(self, x: Tensor, numbers: Floats) -> Floats:
-        lower, upper = self.link.interval(numbers)
+        lower, upper = self.link.interval(numbers, _PASSES_BOTH)
         below = self._cdf(x, lower)
-        if np.array_equal(lower, upper):
-            return below
-        return below + np.random.uniform(size=len(x)) * (self._cdf(x, upper) - below)
+        above = below if np.array_equal(lower, upper) else self._cdf(x, upper)
+        # Of what lies beyond a bound, only the share that passes it is recorded there.
+        numbers, (under, over) = self.link.snapped(numbers), self._passing
+        below = np.where(numbers <= self.link.lower, under * below, below)
+        above = np.where(numbers < self.link.lower, under * above, above)
+        above = np.where(numbers >= self.link.upper, 1 - over * (1 - above), above)
+        below = np.where(numbers > self.link.upper, 1 - over * (1 - below), below)
+        return below if np.array_equal(below, above) else below + np.random.uniform(size=len(x)) * (above - below)
 
     def probabilities(self, x: Tensor, num_levels: int) -> Floats:
-        cuts = self.link.interval(np.arange(num_levels - 1.0))[1]
+        cuts = self.link.cells[: num_levels - 1, 1]
         cumulative = [np.zeros(len(x)), *(self._cdf(x, np.full(len(x), cut)) for cut in cuts), np.ones(len(x))]
         return np.maximum(np.diff(np.column_stack(cumulative), axis=1), 0.0)
 
     def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]:
         bank, link = torch.tensor(own_draws(self, draws)), self.link
-        if isinstance(link, Clipping) and link == Clipping(-np.inf, np.inf, 0.0):
+        if link.only_rounds:
             latent_mean, latent_variance = self.posterior.moments(x, bank)
-            return latent_mean.numpy()[..., None], latent_variance.numpy()[..., None]
+            return latent_mean.numpy()[..., None], latent_variance.numpy()[..., None] + link.step**2 / 12
         mean, square = np.zeros((2, len(x), len(bank), 1))
-        if isinstance(link, Cutting):
-            for position, cut in enumerate(link.cuts):
+        if link.has_levels:
+            for position, cut in enumerate(link.cells[:-1, 1]):
                 above = ndtr(-self.posterior.noise_table(x, x.new_full((len(x),), cut), bank).numpy())[..., None]
                 mean, square = mean + above, square + (2 * position + 1) * above
             return mean, np.maximum(square - mean**2, 0.0)
         # Quadrature would turn the steps of a count into false differences between draws, so they are smoothed out.
-        smooth = Clipping(link.lower, link.upper, 0.0) if isinstance(link, Rounding) else link
+        exemptions = link.exemptions_in(bank.numpy()) | UNROUNDED
         nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES)
         centre = self.posterior.y_centre
         for node, weight in zip(nodes, weights / weights.sum(), strict=True):
-            values = smooth.observe(self.posterior.value_table(x, x.new_full((1, 1), node), bank).numpy())[..., None]
+            latent = self.posterior.value_table(x, x.new_full((1, 1), node), bank).numpy()
+            values = link.observe(latent, exemptions)[..., None]
             mean, square = mean + weight * (values - centre), square + weight * (values - centre) ** 2
-        return mean + centre, np.maximum(square - mean**2, 0.0) + (1 / 12 if isinstance(link, Rounding) else 0.0)
+        return mean + centre, np.maximum(square - mean**2, 0.0) + link.step**2 / 12
 
     def training_numbers(self) -> Floats:
-        return self.link.observe(((self.posterior.lower + self.posterior.upper) / 2).numpy())
+        lower, upper = self.posterior.lower.numpy(), self.posterior.upper.numpy()
+        exemptions = np.isfinite(upper - lower) * (_PASSES_BOTH | PASSES_FLOOR) | (lower == upper) * UNROUNDED
+        with np.errstate(invalid="ignore"):
+            return self.link.observe((lower + upper) / 2, exemptions)
 
     def describe(self) -> str:
         return self.posterior.describe()
 
     def to_plain(self) -> Plain:
-        link = {"type": type(self.link).__name__, "fields": asdict(self.link)}
-        return {"posterior": to_plain(self.posterior), "link": link, "draw": self.draw}
+        return vars(self) | {"posterior": to_plain(self.posterior), "link": asdict(self.link)}
 
     @classmethod
     def from_plain(cls, plain: Plain) -> "LatentModel":
-        link = LINKS[plain["link"]["type"]](**plain["link"]["fields"])
-        return cls(from_plain(plain["posterior"]), link, plain["draw"])
+        return cls(from_plain(plain["posterior"]), Link(**plain["link"]), plain["is_discrete"], plain["draw"])
+
+    @property
+    def _passing(self) -> tuple[float, float]:
+        """The chance that a value passes the lower bound, and the upper."""
+        if self.draw is None:
+            return self.link.passing
+        (exemptions,) = self.link.exemptions_in(np.array([self.draw]))
+        return float(exemptions & PASSES_LOWER > 0), float(exemptions & PASSES_UPPER > 0)
+
+    def _checked_link(self, rows: TrainingSet, column: Column) -> Link:
+        """The link, with what only the fit can tell: how firm its guessed bounds are, and whether its grid is real."""
+        link, used = self.link, np.flatnonzero(rows.weights)
+        some = used[:: -(-len(used) // _CHECKED_ROWS)]
+        x, weights = rows.x[some], rows.weights[some] * rows.weights.sum() / rows.weights[some].sum()
+        if link.step and link.only_rounds and not column.is_discrete:
+            centre = self.posterior.value(x, x.new_zeros(len(x)), torch.full((len(x),), CENTRAL)).numpy()
+            if np.abs(centre - rows.numbers[some]).max() < 0.1 * link.step:
+                return Link()  # An exact formula of parents that lie on a grid.
+        if column.levels is not None and not (column.is_open_scale and len(column.levels) > 2):
+            return link
+        numbers, passing = link.snapped(rows.numbers), [0.0, 0.0]
+        for side, (bound, declared) in enumerate(((link.lower, column.lower), (link.upper, column.upper))):
+            if np.isfinite(bound) and (column.has_guessed_limits or bound != declared) and bound != link.floor:
+                edge = link.interval(np.array([bound]), _PASSES_BOTH)[side]
+                expected = weights @ np.abs(side - self._cdf(x, np.repeat(edge, len(x))))
+                escaped = rows.weights @ (numbers > bound if side else numbers < bound)
+                passing[side] = chance_of_passing(rows.weights[numbers == bound].sum(), float(escaped), float(expected))
+        return replace(link, passing=(passing[0], passing[1]))
 
     def _wants_long(self, x: Tensor, lower: Floats, upper: Floats) -> NDArray[np.bool_]:
         """Spend bits on the draw where the residual needs few (an interval), or where few draws fit the fact."""
@@ -176,16 +253,17 @@ class LatentModel:
             wanted[rows] = effective_draws.numpy() < _ENOUGH * _PROBES
         return wanted
 
-    def _pick_and_pack(self, layout: Layout, x: Tensor, lower: Floats, upper: Floats, keys: Keys) -> Floats:
+    def _pick_and_pack(self, layout: Layout, x: Tensor, numbers: Floats, keys: Keys) -> Floats:
         chance = uniforms(keys, 4)
-        low, high, picks = map(torch.from_numpy, (lower, upper, chance[:, :3]))
-        draws = self.posterior.pick_draws(x, low, high, picks, short=layout is SHORT).numpy()
-        return layout.pack(self._residuals(x, lower, upper, draws, chance[:, 3]), draws)
+        low, high, picks = map(torch.from_numpy, (*self.link.interval(numbers), chance[:, :3]))
+        draws = self.posterior.pick_draws(x, low, high, picks, short=layout is not LONG).numpy()
+        return layout.pack(self._residuals(x, numbers, draws, chance[:, 3]), draws, self.link.exemptions_of(numbers))
 
     def _noise(self, x: Tensor, latent: Floats, draws: Draws) -> Floats:
         return np.asarray(self.posterior.noise(x, torch.from_numpy(latent), torch.from_numpy(draws)).numpy())
 
-    def _residuals(self, x: Tensor, lower: Floats, upper: Floats, draws: Draws, chance: Floats) -> Floats:
+    def _residuals(self, x: Tensor, numbers: Floats, draws: Draws, chance: Floats) -> Floats:
+        lower, upper = self.link.interval(numbers, self.link.exemptions_in(draws))
         low = self._noise(x, lower, draws)
         return low if np.array_equal(lower, upper) else _normal_between(low, self._noise(x, upper, draws), chance)
 
@@ -200,20 +278,24 @@ class _ConditionedFacts:
     conditioned: Conditioned
     link: Link
     noise: Tensor
+    exemptions: Exemptions
 
     def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
         index = torch.tensor(rows)
-        return self.link.observe(self.conditioned.value(x, index, self.noise[index, :num_draws]).numpy())
+        latent = self.conditioned.value(x, index, self.noise[index, :num_draws]).numpy()
+        return self.link.observe(latent, self.exemptions[rows, :num_draws])
 
 
 @dataclass(frozen=True)
 class _FixedFacts:
     model: LatentModel
     noise: Floats
+    exemptions: Exemptions
 
     def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
         parents = x.expand(-1, num_draws, -1).flatten(0, 1)
-        return self.model.evaluate(parents, self.noise[rows, :num_draws].ravel()).reshape(len(rows), num_draws)
+        noise, exemptions = self.noise[rows, :num_draws].ravel(), self.exemptions[rows].repeat(num_draws)
+        return self.model.sample(parents, noise, np.full(len(noise), CENTRAL), exemptions).reshape(len(rows), num_draws)
 
 
 def _normal_between(low: Floats, high: Floats, chance: Floats) -> Floats:

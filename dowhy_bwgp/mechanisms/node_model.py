@@ -1,13 +1,15 @@
 """What a mechanism needs from its fitted model, which sees encoded parents and complete rows only."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dowhy_bwgp.core import NUM_DRAWS, Posterior
+from dowhy_bwgp.core import NUM_DRAWS, Notes, Posterior
 from dowhy_bwgp.mechanisms.columns import Floats
 from dowhy_bwgp.mechanisms.noise import Draws
 from dowhy_bwgp.mechanisms.storage import Plain
@@ -15,6 +17,21 @@ from dowhy_bwgp.mechanisms.storage import Plain
 Rows = NDArray[np.intp]
 
 _CELLS_PER_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """A node's complete training rows: encoded parents (n, d), the target's numbers, and what `Notes` describes."""
+
+    x: Tensor
+    numbers: Floats
+    weights: Floats
+    noise_variances: Floats
+    pooled: tuple[int, ...]
+
+    def notes(self, heaps: Floats | None = None) -> Notes:
+        weights, variances = torch.tensor(self.weights), torch.tensor(self.noise_variances)
+        return Notes(weights, variances, None if heaps is None else torch.tensor(heaps), self.pooled)
 
 
 class Counterfactuals(Protocol):

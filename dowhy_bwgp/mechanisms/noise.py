@@ -6,7 +6,8 @@ draw travels in the float's lowest mantissa bits, followed by check bits:
     sign, exponent | leading bits of the residual | draw | check
 
 To DoWhy this is the residual, to five digits or more. A float that fails the check is plain noise, and goes with the
-central mechanism. The 52 bits cannot hold a fine residual and a long draw at once, so there are two layouts.
+central mechanism. The 52 bits cannot hold a fine residual and a long draw at once, so there are two layouts. Two more
+carry the exemptions of a fact that breaks a guessed rule, such as a value above a top code.
 """
 
 from dataclasses import dataclass
@@ -18,23 +19,28 @@ from numpy.typing import NDArray
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, NUM_DRAWS
 from dowhy_bwgp.mechanisms.columns import Floats
 from dowhy_bwgp.mechanisms.hashing import mix
+from dowhy_bwgp.mechanisms.links import EXEMPTION_BITS, ORDINARY, Exemptions
 
 Draws = NDArray[np.int64]
 Bits = NDArray[Any]
 
 _MAX_DENOMINATOR = 100_000
+# Larger floats are nearly all within rounding of such a fraction.
+_MAX_FRACTION = 1000
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A division of the lowest mantissa bits between the draw and the check."""
+    """A division of the lowest mantissa bits between the exemptions, the draw and the check."""
 
     draw_bits: int
     check_bits: int
+    exemption_bits: int = 0
 
-    def pack(self, residuals: Floats, draws: Draws) -> Floats:
-        """Return the floats that carry these residuals and draws."""
-        body = self._leading(residuals.view(np.uint64)) >> self.check_bits | draws.astype(np.uint64)
+    def pack(self, residuals: Floats, draws: Draws, exemptions: Exemptions = ORDINARY) -> Floats:
+        """Return the floats that carry these residuals, draws and exemptions."""
+        load = (exemptions << self.draw_bits | draws % (1 << self.draw_bits)).astype(np.uint64)
+        body = self._leading(residuals.view(np.uint64)) >> self.check_bits | load
         return np.asarray(body << self.check_bits | self._check(body)).view(np.float64)
 
     def matches(self, noise: Floats) -> NDArray[np.bool_]:
@@ -42,41 +48,56 @@ class Layout:
         bits = noise.view(np.uint64)
         return np.asarray(bits % (1 << self.check_bits) == self._check(bits >> self.check_bits))
 
-    def unpack(self, noise: Floats) -> tuple[Floats, Draws]:
-        """Return the residuals, each in the middle of the range that its leading bits leave, and the draws."""
+    def unpack(self, noise: Floats) -> tuple[Floats, Draws, Exemptions]:
+        """Return the residuals, each in the middle of the range that its leading bits leave, and what they carry."""
         bits = noise.view(np.uint64)
-        residuals = self._leading(bits) | 1 << (self.draw_bits + self.check_bits - 1)
-        return residuals.view(np.float64), ((bits >> self.check_bits) % (1 << self.draw_bits)).astype(np.int64)
+        residuals = self._leading(bits) | 1 << (self._load_bits + self.check_bits - 1)
+        load = ((bits >> self.check_bits) % (1 << self._load_bits)).astype(np.int64)
+        exemptions, draws = np.divmod(load, 1 << self.draw_bits)
+        return residuals.view(np.float64), draws if self.draw_bits else np.full_like(draws, CENTRAL), exemptions
+
+    @property
+    def _load_bits(self) -> int:
+        return self.exemption_bits + self.draw_bits
 
     def _leading(self, bits: Bits) -> Bits:
-        spare = self.draw_bits + self.check_bits
+        spare = self._load_bits + self.check_bits
         return bits >> spare << spare
 
     def _check(self, body: Bits) -> Bits:
-        return mix(body, self.draw_bits) >> (64 - self.check_bits)
+        return mix(body, self._load_bits) >> (64 - self.check_bits)
 
 
 LONG = Layout(draw_bits=(NUM_DRAWS - 1).bit_length(), check_bits=15)
 SHORT = Layout(draw_bits=(BANK_SIZE - 1).bit_length(), check_bits=16)
+EXEMPT = Layout(SHORT.draw_bits, check_bits=16, exemption_bits=EXEMPTION_BITS)
+EXEMPT_CENTRAL = Layout(draw_bits=0, check_bits=16, exemption_bits=EXEMPTION_BITS)
+# A float that passes several checks has the last of these layouts.
+LAYOUTS: tuple[Layout, ...] = (EXEMPT_CENTRAL, EXEMPT, SHORT, LONG)
 
 
-def unpack(noise: Floats) -> tuple[Floats, Draws]:
-    """Return the residual and the draw of each float. Plain noise is its own residual, with the draw ``CENTRAL``."""
+def unpack(noise: Floats, layouts: tuple[Layout, ...] = LAYOUTS) -> tuple[Floats, Draws, Exemptions]:
+    """Return what each float carries. Plain noise is its own residual, with the draw ``CENTRAL`` and no exemption."""
     noise = np.ascontiguousarray(noise)
     residuals, draws = noise.copy(), np.full(len(noise), CENTRAL, dtype=np.int64)
-    for layout in (SHORT, LONG):
+    exemptions = np.zeros_like(draws)
+    for layout in layouts:
         rows = np.flatnonzero(layout.matches(noise))
         rows = rows[~_is_simple_fraction(noise[rows])]
-        residuals[rows], draws[rows] = layout.unpack(noise[rows])
-    return residuals, draws
+        residuals[rows], draws[rows], exemptions[rows] = layout.unpack(noise[rows])
+    return residuals, draws, exemptions
 
 
-def pack_plain(residuals: Floats) -> Floats:
-    """Return the residuals as plain noise, moving any that would pass a check to the next float."""
-    noise = residuals.copy()
-    while (passing := unpack(noise)[1] != CENTRAL).any():
-        noise[passing] = np.nextafter(noise[passing], 0)
-    return noise
+def pack_central(residuals: Floats, exemptions: Exemptions = ORDINARY) -> Floats:
+    """Return noise that names no draw: plain, unless there is an exemption. Any that would be misread is nudged."""
+    residuals, exemptions = residuals.copy(), np.broadcast_to(exemptions, len(residuals))
+    while True:
+        noise = np.where(exemptions, EXEMPT_CENTRAL.pack(residuals, np.zeros_like(exemptions), exemptions), residuals)
+        _, draws, found = unpack(noise)
+        if not (is_misread := (draws != CENTRAL) | (found != exemptions)).any():
+            return noise
+        nudges = np.where(exemptions, 2.0**-32, 2.0**-52) * np.maximum(np.abs(residuals), 1e-3)
+        residuals[is_misread] += nudges[is_misread]
 
 
 def _is_simple_fraction(noise: Floats) -> NDArray[np.bool_]:
@@ -87,8 +108,8 @@ def _is_simple_fraction(noise: Floats) -> NDArray[np.bool_]:
     """
     size = np.abs(noise)
     found = np.zeros(len(noise), dtype=bool)
-    rows, remainder = np.arange(len(noise)), size % 1
-    previous, denominator = np.zeros(len(noise)), np.ones(len(noise))
+    rows = np.flatnonzero(size < _MAX_FRACTION)
+    remainder, previous, denominator = size[rows] % 1, np.zeros(len(rows)), np.ones(len(rows))
     while len(rows):
         multiple = size[rows] * denominator
         close = np.abs(multiple - np.round(multiple)) <= 4e-15 * np.maximum(multiple, denominator)

@@ -6,8 +6,10 @@ import numpy as np
 from dowhy.gcm import EmpiricalDistribution
 from numpy.typing import ArrayLike
 
-from dowhy_bwgp.mechanisms.columns import Column, Values
+from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
+from dowhy_bwgp.mechanisms.kinds import widened
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
+from dowhy_bwgp.mechanisms.upgrades import upgraded_root
 
 
 class RootDistribution(EmpiricalDistribution):
@@ -16,18 +18,19 @@ class RootDistribution(EmpiricalDistribution):
     def __init__(self, column: Column) -> None:
         super().__init__()
         self.column = column
+        self._weights: Floats | None = None
 
-    def fit(self, X: ArrayLike) -> None:
-        """Keep the values that are not missing."""
+    def fit(self, X: ArrayLike, *, weights: Floats | None = None) -> None:
+        """Keep the values that are not missing, with their positive frequency ``weights`` if there are any."""
         values = np.ravel(X)
-        column = self.column.including(values)
+        column = widened(self.column, values)
         # Nothing rests on a root's bounds, so an experiment may go past them, or between its whole numbers.
-        numbers = (Column(column.title) if column.levels is None else column).read(values)
-        numbers = numbers[~np.isnan(numbers)]
-        if not len(numbers):
+        numbers = column.quantities(values) if column.levels is None else column.read(values)
+        is_known = ~np.isnan(numbers)
+        if not is_known.any():
             raise ValueError(f"Too few rows to fit {column.title}: it needs at least one value, but got none.")
-        super().fit(numbers if column.kind == "count" and np.any(numbers % 1) else column.write(numbers))
-        self.column = column
+        super().fit(column.write(numbers[is_known]))
+        self.column, self._weights = column, None if weights is None else weights[is_known]
 
     def draw_samples(self, num_samples: int) -> Values:
         """Return (n, 1) values drawn from the training values."""
@@ -35,7 +38,8 @@ class RootDistribution(EmpiricalDistribution):
             raise RuntimeError(
                 f"The distribution of {self.column.title} is not fitted. Call `gcm.fit(causal_model, data)` first."
             )
-        return np.asarray(super().draw_samples(num_samples))
+        chances = None if self._weights is None else self._weights / self._weights.sum()
+        return self.column.presented(np.random.choice(np.ravel(self.data), num_samples, p=chances))[:, None]
 
     def clone(self) -> "RootDistribution":
         """Return an unfitted distribution of the same column."""
@@ -48,10 +52,12 @@ class RootDistribution(EmpiricalDistribution):
     __str__ = __repr__
 
     def __getstate__(self) -> Plain:
-        return stamped({"column": asdict(self.column), "data": self.data})
+        return stamped({"column": asdict(self.column), "data": self.data, "weights": self._weights})
 
     def __setstate__(self, state: Plain) -> None:
         require_known_format(state, type(self).__name__)
+        state = upgraded_root(state)
         RootDistribution.__init__(self, Column(**state["column"]))
+        self._weights = state["weights"]
         if state["data"] is not None:
             super().fit(state["data"])

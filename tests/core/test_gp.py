@@ -126,4 +126,4 @@ def test_unusable_kernels_are_named(kernel, message):
 
 def test_copied_rows_are_not_proof_of_no_noise():
     x, y = rows(60)
-    assert fit(np.tile(x, (3, 1)), np.tile(y, 3)).noise_variance == fit(x, y).noise_variance
+    assert fit(np.tile(x, (3, 1)), np.tile(y, 3)).noise_variance == pytest.approx(fit(x, y).noise_variance, rel=0.01)

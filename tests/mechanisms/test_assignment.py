@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
-from dowhy_bwgp.mechanisms import Bounded, BWGPMechanism, GPMechanism, Ordinal, column_of
+from dowhy_bwgp.mechanisms import Bounded, BWGPMechanism, GPMechanism, Ordinal
 from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 
 N = 300
@@ -58,18 +58,22 @@ def test_a_column_gets_its_kind(values, kind, mechanism):
 
 
 @pytest.mark.parametrize(
-    ("values", "expected"),
+    ("values", "rules"),
     [
-        (np.maximum(NORMAL, 0), (0, np.inf, False)),
-        (np.clip(NORMAL, -1, 1.5), (-1, 1.5, False)),
-        (np.where(np.abs(NORMAL) < 0.3, 0, NORMAL), (-np.inf, np.inf, True)),
-        (NORMAL.round(1), (-np.inf, np.inf, False)),
-        (np.resize(NORMAL[:20], N), (-np.inf, np.inf, False)),
+        (np.maximum(NORMAL, 0), ["piled up at 0"]),
+        (np.clip(NORMAL, -1, 1.5), ["piled up at -1 and 1.5"]),
+        (np.where(np.abs(NORMAL) < 0.3, 0, NORMAL), ["heaped at 0"]),
+        (np.append([3.1, 4.2], np.minimum(NORMAL[2:], 0.7)), ["piled up at 0.7"]),
+        (NORMAL.round(1), ["in steps of 0.1"]),
+        (NORMAL.round(1).astype("float32"), ["in steps of 0.1"]),
+        (np.round(5 * NORMAL) * 10 + 499, ["in steps of 10"]),
+        (np.append(0.123, np.round(9 * NORMAL[1:]) / 3), ["in steps of 0.333333"]),
+        (NORMAL.round(4), []),
+        (NORMAL, []),
     ],
 )
-def test_point_masses_are_told_from_other_ties(values, expected):
-    column = column_of(assigned(values)[0], "y")
-    assert (column.lower, column.upper, column.zero_mass) == expected
+def test_the_summary_tells_how_a_column_was_recorded(values, rules):
+    assert assigned(values)[1].table.reason["y"].split(", ")[1:] == rules
 
 
 def test_kinds_overrule_nodes_and_parents():

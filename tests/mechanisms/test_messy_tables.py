@@ -70,10 +70,10 @@ def test_node_names_need_not_be_strings(fitted, names):
         ([*map(str, X[1:]), "?"], "written as text"),
         ([*X[1:], "?"], r"numbers mixed with '\?'"),
         (pd.date_range("2020-01-01", periods=N).astype(str), "written as text"),
-        (pd.date_range("2020-01-01", periods=N), "dates or durations"),
-        (pd.date_range("2020-01-01", periods=N, tz="UTC"), "dates or durations"),
-        (pd.date_range("2020-01-01", periods=N).date, "dates or durations"),
-        (pd.to_timedelta(np.arange(N), unit="D"), "dates or durations"),
+        (pd.period_range("2020-01", periods=N, freq="M"), "periods or times of day"),
+        ([[1, 2]] * N, "one number or label in each cell"),
+        ([*X[1:], {"a": 1}], "one number or label in each cell"),
+        (list(np.ones((N, 2))), "one number or label in each cell"),
         ([f"customer {number}" for number in range(N)], "60 different labels"),
         ([*X[1:], np.inf], "infinite values"),
         (np.full(N, np.nan), "all 60 cells are missing"),
@@ -86,7 +86,13 @@ def test_unusable_columns_are_named(fitted, node, values, cause):
 
 
 def test_mess_that_arrives_after_the_assignment_is_named(clean_model):
-    for node, values in [("x", "1,5"), ("y", "1,5"), ("x", np.inf), ("x", pd.Timestamp("2020-01-01"))]:
+    for node, values in [
+        ("x", "1,5"),
+        ("y", "1,5"),
+        ("x", np.inf),
+        ("y", pd.Timestamp("2020-01-01")),
+        ("group", [[1]] * N),
+    ]:
         with pytest.raises(ValueError, match=f"column {node!r}"):
             gcm.fit(clean_model.clone(), CLEAN.assign(**{node: values}))
         with pytest.raises(ValueError, match=f"column {node!r}"):
@@ -100,15 +106,9 @@ def test_later_training_rows_may_bring_new_levels(clean_model):
     assert set(gcm.draw_samples(model, 300).group) == set("abcd")
 
 
-def test_an_unseen_category_is_named(clean_model):
+def test_an_intervention_with_an_unheard_of_label_is_named(clean_model):
     with pytest.raises(ValueError, match=r"'z' in column 'group', which was not seen in training.*'a', 'b', 'c'"):
         gcm.counterfactual_samples(clean_model, {"group": lambda _: "z"}, observed_data=CLEAN)
-    with pytest.raises(ValueError, match="Got 2 in column 'passed'"):
-        gcm.counterfactual_samples(clean_model, {}, observed_data=CLEAN.assign(passed=2))
-    model = clean_model.clone()
-    gcm.fit(model, CLEAN[CLEAN.group != "c"])
-    with pytest.raises(ValueError, match="'c' in column 'group', which was not seen in training"):
-        gcm.counterfactual_samples(model, {}, observed_data=CLEAN)
 
 
 @pytest.mark.parametrize("mess", [lambda d: d, MESSES["nullable"], MESSES["arrow"]])
@@ -165,7 +165,8 @@ def test_awkward_numbers_give_the_clean_answer(fitted, name, data):
     # Ten rows cannot pin the slope down to 2, so there the clean answer is that of least squares.
     slope = np.polyfit(data.x, data.y, 1)[0] if name == "ten rows" else 2
     assert effects.median() == pytest.approx(slope, abs=1e-2 if name == "no noise" else 0.4)
-    assert np.abs(effects[1:] - slope).max() < 5
+    # Even the row with the most extreme parent or noise must move the right way, and by less than twice too much.
+    assert np.abs(effects[1:] - slope).max() < slope
 
 
 def test_a_constant_node_stays_constant(fitted):

@@ -14,7 +14,7 @@ def test_a_packed_float_gives_back_its_draw_and_residual(layout, precision):
     rng = np.random.default_rng(0)
     residuals, draws = rng.normal(size=50_000), rng.integers(2**layout.draw_bits, size=50_000)
     packed = layout.pack(residuals, draws)
-    unpacked, found = noise.unpack(packed)
+    unpacked, found, _ = noise.unpack(packed)
     # About one float in 20,000 also reads as the other layout or as a fraction, which abduction checks for.
     kept = found == draws
     assert np.sum(~kept) < 12
@@ -32,17 +32,29 @@ def test_a_packed_float_gives_back_its_draw_and_residual(layout, precision):
     ],
 )
 def test_evenly_spaced_noise_is_never_taken_for_a_draw(sweep):
-    residuals, draws = noise.unpack(sweep)
+    residuals, draws, exemptions = noise.unpack(sweep)
     assert np.all(draws == CENTRAL)
+    assert not exemptions.any()
     np.testing.assert_array_equal(residuals, sweep)
 
 
 def test_arbitrary_floats_rarely_pass_and_plain_packing_never_does():
     residuals = np.random.default_rng(0).normal(size=1_000_000)
-    assert 20 < np.sum(noise.unpack(residuals)[1] != CENTRAL) < 80  # 46 are expected.
-    plain = noise.pack_plain(residuals)
+    assert 30 < np.sum(noise.unpack(residuals)[1] != CENTRAL) < 95  # 61 are expected.
+    plain = noise.pack_central(residuals)
     assert np.all(noise.unpack(plain)[1] == CENTRAL)
-    np.testing.assert_allclose(plain, residuals, rtol=1e-15)
+    np.testing.assert_allclose(plain, residuals, rtol=1e-15, atol=1e-18)
+
+
+def test_central_noise_carries_any_exemption_at_any_size():
+    rng = np.random.default_rng(0)
+    residuals, exemptions = (
+        rng.normal(size=200_000) * 10.0 ** rng.integers(-2, 12, 200_000),
+        rng.integers(16, size=200_000),
+    )
+    unpacked, draws, found = noise.unpack(noise.pack_central(residuals, exemptions))
+    assert np.all((draws == CENTRAL) & (found == exemptions))
+    np.testing.assert_allclose(unpacked, residuals, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("rows", [np.ones((5000, 2)), np.column_stack([np.arange(5000.0), np.zeros(5000)])])

@@ -77,7 +77,7 @@ def test_only_plain_arrays_are_stored(stored):
 @pytest.mark.parametrize("node", ["x", "warped"])
 def test_a_newer_format_is_refused(stored, monkeypatch, node):
     with monkeypatch.context() as later_release:
-        later_release.setattr(storage, "FORMAT_VERSION", 2)
+        later_release.setattr(storage, "FORMAT_VERSION", 3)
         newer = pickle.dumps(stored["model"].causal_mechanism(node))
-    with pytest.raises(ValueError, match=r"stored in format 2, but .* up to 1\. Upgrade"):
+    with pytest.raises(ValueError, match=r"stored in format 3, but .* up to 2\. Upgrade"):
         pickle.loads(newer)
