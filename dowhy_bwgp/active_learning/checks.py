@@ -1,17 +1,38 @@
 """Checks of the arguments that several of the public functions share."""
 
 import math
-from numbers import Real
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
 
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_models import PARENTS_DURING_FIT
 from dowhy.graph import get_ordered_predecessors, validate_acyclic
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism
+from dowhy_bwgp.queries.arguments import check_count
 
 
-def require_fitted(causal_model: ProbabilisticCausalModel) -> None:
+class ArgumentTypeError(TypeError, ValueError):
+    """An argument of the wrong type. It is a ValueError too, so that one ``except`` catches every refusal."""
+
+
+def wrong_type(name: str, needed: str, value: object, advice: str = "") -> ArgumentTypeError:
+    """Return the error for an argument of the wrong type."""
+    arrived = repr(value) if isinstance(value, str | Real | None) else f"a {type(value).__name__}"
+    return ArgumentTypeError(f"{name} must be {needed}, but got {arrived}. {advice}".rstrip())
+
+
+def require_model(causal_model: object, name: str = "causal_model") -> None:
+    """Refuse anything but one of DoWhy's causal models."""
+    if not isinstance(causal_model, ProbabilisticCausalModel):
+        advice = "Build one from a graph with `gcm.InvertibleStructuralCausalModel(graph)`, and assign its mechanisms."
+        raise wrong_type(name, "a DoWhy causal model", causal_model, advice)
+
+
+def require_fitted(causal_model: ProbabilisticCausalModel, name: str = "causal_model") -> None:
     """Refuse a model with a node that has not been fitted to its present parents."""
+    require_model(causal_model, name)
     graph = causal_model.graph
     validate_acyclic(graph)
     for node, attributes in graph.nodes.items():
@@ -25,10 +46,25 @@ def require_fitted(causal_model: ProbabilisticCausalModel) -> None:
             )
 
 
+def require_mapping(value: Any, name: str, content: str) -> None:
+    """Refuse anything but a mapping. ``content`` says from what to what."""
+    if not isinstance(value, Mapping):
+        raise wrong_type(name, f"a mapping {content}", value)
+
+
+def require_count(name: str, value: object, least: int, most: float = math.inf) -> None:
+    """Refuse anything but a whole number in the given range."""
+    if not isinstance(value, Integral):
+        raise wrong_type(name, "a whole number", value)
+    check_count(name, value, least, most)
+
+
 def amount(value: object, name: str, *, allow_zero: bool = False) -> float:
     """Return a finite number that is positive, or else zero if that is allowed."""
-    number = float(value) if isinstance(value, Real) else math.nan
+    needed = "a finite number that is not negative" if allow_zero else "a positive, finite number"
+    if not isinstance(value, Real):
+        raise wrong_type(name, needed, value)
+    number = float(value)
     if not math.isfinite(number) or number < 0 or (number == 0 and not allow_zero):
-        needed = "a finite number that is not negative" if allow_zero else "a positive, finite number"
         raise ValueError(f"{name} must be {needed}, but got {value!r}.")
     return number

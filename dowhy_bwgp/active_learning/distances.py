@@ -1,27 +1,25 @@
 """How far one causal model is from another: the KL and MMD distances of Rubenstein et al."""
 
 from collections.abc import Hashable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel, draw_samples, interventional_samples
-from dowhy.gcm.divergence import estimate_kl_divergence_categorical, estimate_kl_divergence_continuous_knn
 from dowhy.gcm.independence_test.kernel_operation import apply_rbf_kernel
 from scipy.spatial.distance import pdist
 
 from dowhy_bwgp.active_learning.candidates import Candidates, Intervention, read_candidates, values_of
-from dowhy_bwgp.active_learning.checks import amount, require_fitted
-from dowhy_bwgp.active_learning.simulation import Indices, distinct_rows
+from dowhy_bwgp.active_learning.checks import amount, require_count, require_fitted
+from dowhy_bwgp.active_learning.divergence import Divergence
+from dowhy_bwgp.active_learning.simulation import Indices
 from dowhy_bwgp.mechanisms.columns import Floats, is_number
 from dowhy_bwgp.mechanisms.frames import column_of
-from dowhy_bwgp.queries.arguments import check_count
 from dowhy_bwgp.queries.parallel import progress
 
 _MAX_SAMPLES = 50_000
 # The kernel matrix grows with the square of this, so larger samples are compared block by block.
 _MMD_BLOCK = 1000
-_NEIGHBOURS = 3
 
 
 def intervention_distances(
@@ -34,9 +32,9 @@ def intervention_distances(
 ) -> pd.DataFrame:
     """Compare two fitted models' joint distributions under each intervention, over the nodes that it leaves alone.
 
-    KL[reference ‖ estimate] comes from DoWhy's estimators: nearest neighbours for numbers, within each combination of
-    labels. It reads too low where the distributions barely overlap, or in many dimensions. The MMD has an RBF kernel
-    on the numbers, each divided by its standard deviation under the reference, and on one-hot labels.
+    KL[reference ‖ estimate] is the mean log ratio of the mechanisms' likelihoods over rows drawn from the reference. It
+    is infinite if the estimate cannot give one of them. The MMD has an RBF kernel on the numbers, each divided by its
+    standard deviation under the reference, and on one-hot labels.
 
     Args:
         reference: The model M, such as the truth.
@@ -48,20 +46,7 @@ def intervention_distances(
     Returns:
         A frame with the columns ``intervention``, ``kl`` and ``mmd``, in the order given.
     """
-    require_fitted(reference)
-    require_fitted(estimate)
-    if odd := set(reference.graph) ^ set(estimate.graph):
-        raise ValueError(f"The two models need the same nodes, but only one of them has {sorted(odd, key=str)}.")
-    check_count("num_samples", num_samples, 50, _MAX_SAMPLES)
-    if lengthscale is not None:
-        amount(lengthscale, "lengthscale")
-    lines = []
-    for intervention in progress(read_candidates(reference, interventions), "Comparing models"):
-        nodes = [node for node in reference.graph if isinstance(intervention.get(node, ()), tuple)]
-        samples = [_sample(model, reference, intervention, num_samples) for model in (reference, estimate)]
-        numbers, labels = _encode(pd.concat(samples, ignore_index=True), nodes, num_samples)
-        lines.append((intervention, _kl(numbers, labels), _mmd(numbers, labels, lengthscale)))
-    return pd.DataFrame(lines, columns=["intervention", "kl", "mmd"])
+    return _compare(reference, estimate, interventions, ["kl", "mmd"], num_samples, lengthscale)
 
 
 def model_distance(
@@ -76,8 +61,38 @@ def model_distance(
     """Return the supremum of one of the `intervention_distances` over a set of interventions."""
     if metric not in ("kl", "mmd"):
         raise ValueError(f"metric must be 'kl' or 'mmd', but got {metric!r}.")
-    table = intervention_distances(reference, estimate, interventions, num_samples=num_samples, lengthscale=lengthscale)
-    return float(table[metric].max())
+    return float(_compare(reference, estimate, interventions, [metric], num_samples, lengthscale)[metric].max())
+
+
+def _compare(
+    reference: ProbabilisticCausalModel,
+    estimate: ProbabilisticCausalModel,
+    interventions: Candidates,
+    metrics: list[str],
+    num_samples: int,
+    lengthscale: float | None,
+) -> pd.DataFrame:
+    require_fitted(reference, "reference")
+    require_fitted(estimate, "estimate")
+    if odd := set(reference.graph) ^ set(estimate.graph):
+        raise ValueError(f"The two models need the same nodes, but only one of them has {sorted(odd, key=str)}.")
+    require_count("num_samples", num_samples, 50, _MAX_SAMPLES)
+    if lengthscale is not None:
+        amount(lengthscale, "lengthscale")
+    checked = read_candidates(reference, interventions)
+    divergence = Divergence(reference, estimate) if "kl" in metrics else None
+    lines = []
+    for intervention in progress(checked, "Comparing models"):
+        line: dict[str, Any] = {"intervention": intervention}
+        ours = _sample(reference, reference, intervention, num_samples)
+        if divergence is not None:
+            line["kl"] = divergence(intervention, ours)
+        if "mmd" in metrics:
+            nodes = [node for node in reference.graph if isinstance(intervention.get(node, ()), tuple)]
+            both = pd.concat([ours, _sample(estimate, reference, intervention, num_samples)], ignore_index=True)
+            line["mmd"] = _mmd(*_encode(both, nodes, num_samples), lengthscale)
+        lines.append(line)
+    return pd.DataFrame(lines)
 
 
 def _sample(
@@ -104,33 +119,6 @@ def _encode(both: pd.DataFrame, nodes: list[Hashable], size: int) -> tuple[Float
             values = both[node].to_numpy(dtype=float)
             numbers.append((values - values[:size].mean()) / (values[:size].std() or values.std()))
     return np.column_stack(numbers), labels
-
-
-def _kl(numbers: Floats, labels: list[Indices]) -> float:
-    """KL of the labels' combinations, plus the expected KL of the numbers given them."""
-    size = len(numbers) // 2
-    cells = distinct_rows(labels)[1] if labels else np.zeros(len(numbers), dtype=np.intp)
-    divergence = estimate_kl_divergence_categorical(cells[:size], cells[size:])
-    if not numbers.shape[1]:
-        return max(float(divergence), 0.0)
-    # Counts and resampled roots repeat values, and a neighbour at distance 0 has no density.
-    numbers = numbers + np.random.uniform(-0.5, 0.5, numbers.shape) * [_step(column) for column in numbers.T]
-    # Whitening leaves the KL alone, and makes neighbourhoods round where children follow their parents closely.
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(numbers[:size].T)))
-    numbers = numbers @ axes / np.sqrt(variances.clip(min=1e-12))
-    for cell in np.unique(cells[:size]):
-        ours, theirs = numbers[:size][cells[:size] == cell], numbers[size:][cells[size:] == cell]
-        if min(len(ours), len(theirs)) > _NEIGHBOURS:
-            within = estimate_kl_divergence_continuous_knn(ours, theirs, _NEIGHBOURS, remove_common_elements=False)
-            divergence += len(ours) / size * within
-    return max(float(divergence), 0.0)
-
-
-def _step(column: Floats) -> float:
-    """The usual gap between the values of whichever sample repeats its values, or 0 if neither does."""
-    gaps = [np.diff(np.unique(half)) for half in np.split(column, 2)]
-    steps = [float(np.median(gap)) if len(gap) else 1e-6 for gap in gaps if len(gap) < len(column) // 2 - 1]
-    return max(steps, default=0.0)
 
 
 def _mmd(numbers: Floats, labels: list[Indices], lengthscale: float | None) -> float:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from dowhy_bwgp.active_learning.beliefs import Belief
 from dowhy_bwgp.active_learning.candidates import Candidates, read_candidates
-from dowhy_bwgp.active_learning.checks import amount, require_fitted
+from dowhy_bwgp.active_learning.checks import amount, require_fitted, require_mapping, wrong_type
 from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
 from dowhy_bwgp.queries.arguments import check_nodes, node_index
 
@@ -50,6 +50,12 @@ def expected_risk(
         A Series over all nodes, whose sum is the total risk. Roots and nodes without a posterior have 0.
     """
     require_fitted(causal_model)
+    if estimates is not None:
+        require_mapping(estimates, "estimates", "from nodes to functions of their parents")
+        check_nodes(estimates, causal_model.graph)
+        for node, function in estimates.items():
+            if not callable(function):
+                raise wrong_type(f"The estimate of {node!r}", "a function of a DataFrame of its parents", function)
     interventions = [] if candidates is None else read_candidates(causal_model, candidates)
     yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
     return risks(causal_model, yardstick, amount(exploration, "exploration", allow_zero=True), estimates)
@@ -59,7 +65,6 @@ def risks(
     causal_model: ProbabilisticCausalModel, yardstick: Yardstick, exploration: float, estimates: Estimates | None = None
 ) -> pd.Series:
     """Return `expected_risk` by a yardstick that is already fixed."""
-    check_nodes(estimates or {}, causal_model.graph)
     result = dict.fromkeys(causal_model.graph, 0.0)
     for node, points in yardstick.points.items():
         belief = Belief(causal_model.causal_mechanism(node), points, exploration)

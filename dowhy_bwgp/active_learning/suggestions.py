@@ -39,7 +39,8 @@ def suggest_interventions(
     Args:
         causal_model: A fitted model. Nodes with other packages' mechanisms pass samples on and carry no risk.
         candidates: A list of ``{node: value}``. A value may be a ``(low, high)`` range, from which each row is drawn
-            uniformly. ``{}`` means "just observe".
+            uniformly. ``{}`` means "just observe". Or a table with a candidate in each row, where a missing cell leaves
+            its node alone.
         cost: The cost of setting an experiment up: a number, or a function of the candidate. By default 1, or 0 if
             there is a ``row_cost``.
         domains, weights, target, exploration: What counts as risk; see `expected_risk`.

@@ -1,6 +1,6 @@
 """What the risk measures: for each node a measure Π over its parents, and a weight α."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,11 +11,11 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.graph import get_ordered_predecessors
 from scipy.stats import qmc
 
-from dowhy_bwgp.active_learning.candidates import Intervention, read_candidates, read_range, values_of
-from dowhy_bwgp.active_learning.checks import amount
+from dowhy_bwgp.active_learning.candidates import Intervention, list_values, read_candidates, read_range, values_of
+from dowhy_bwgp.active_learning.checks import ArgumentTypeError, amount, require_mapping, wrong_type
 from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, in_order
-from dowhy_bwgp.mechanisms.frames import column_of, read_frame
+from dowhy_bwgp.mechanisms.frames import as_pandas, column_of, read_frame
 from dowhy_bwgp.queries.arguments import check_nodes
 
 Domains: TypeAlias = Mapping[Any, Any] | pd.DataFrame
@@ -45,10 +45,11 @@ def make_yardstick(
 ) -> Yardstick:
     """Check the user's choices, and fill in the defaults that `expected_risk` describes."""
     alphas = _weights(causal_model, {} if weights is None else weights, target)
+    domains = as_pandas(domains)
     if isinstance(domains, pd.DataFrame):
         return Yardstick({node: _frame_points(causal_model, node, domains) for node in alphas}, alphas)
     if not isinstance(domains, Mapping | None):
-        raise TypeError(f"domains must map variables to (low, high), or be a DataFrame of points, but got {domains!r}.")
+        raise wrong_type("domains", "a mapping from variables to (low, high), or a DataFrame of points", domains)
     check_nodes(domains or {}, causal_model.graph)
     given = {node: _read_domain(causal_model, node, domain) for node, domain in (domains or {}).items()}
     parents = {node: get_ordered_predecessors(causal_model.graph, node) for node in alphas}
@@ -80,8 +81,10 @@ def _weights(
     causal_model: ProbabilisticCausalModel, given: Mapping[Any, float], target: Hashable | None
 ) -> dict[Hashable, float]:
     graph = causal_model.graph
-    if not isinstance(given, Mapping | pd.Series):
-        raise TypeError(f"weights must map nodes to numbers, but got {given!r}.")
+    if not isinstance(given, pd.Series):
+        require_mapping(given, "weights", "from nodes to numbers")
+    if not isinstance(target, Hashable):
+        raise wrong_type("target", "the name of one node", target)
     checked = {node: amount(weight, f"The weight of {node!r}", allow_zero=True) for node, weight in given.items()}
     check_nodes([*checked, *([] if target is None else [target])], graph)
     relevant = set(graph) if target is None else {target, *nx.ancestors(graph, target)}
@@ -114,9 +117,8 @@ def _read_domain(
 ) -> tuple[float, float] | list[Any]:
     """Return a range as a tuple, and levels as a list."""
     column = column_of(causal_model, node)
-    values = [] if isinstance(domain, str) or not isinstance(domain, Iterable) else list(domain)
-    if not values:
-        raise ValueError(f"The domain of {node!r} must be (low, high) or a list of levels, but got {domain!r}.")
+    if not (values := list_values(domain)):
+        raise ArgumentTypeError(f"The domain of {node!r} must be (low, high) or a list of levels, but got {domain!r}.")
     if column.is_numeric and (isinstance(domain, tuple) or (len(values) == 2 and not column.is_discrete)):
         return read_range(tuple(values), f"The domain of {node!r}")
     return [checked[node] for checked in read_candidates(causal_model, [{node: value} for value in values])]
