@@ -1,9 +1,11 @@
 """The loop of an experimenter: suggest, run, record, and again."""
 
 import copy
-from collections.abc import Hashable, Iterable, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,12 +22,31 @@ from dowhy_bwgp.active_learning.candidates import (
     priced,
     read_candidates,
     read_pending,
+    read_performed,
 )
-from dowhy_bwgp.active_learning.checks import amount
+from dowhy_bwgp.active_learning.checks import ArgumentTypeError, amount, require_mapping, require_model
 from dowhy_bwgp.active_learning.design import Design, affordable, check_options
-from dowhy_bwgp.active_learning.records import Tolerance, read_rows, read_tolerances, score_rows
+from dowhy_bwgp.active_learning.failures import all_given_up, failure_table, teaching_chances, warn_of_failures
+from dowhy_bwgp.active_learning.ledger import HISTORY_COLUMNS, Ledger
+from dowhy_bwgp.active_learning.records import (
+    Tolerance,
+    read_costs,
+    read_first_rows,
+    read_rows,
+    read_tolerances,
+    score_rows,
+)
+from dowhy_bwgp.active_learning.refusals import collect_results, kept, refusal_to_plain
 from dowhy_bwgp.active_learning.risk import risks
-from dowhy_bwgp.active_learning.storage import fingerprint, frame_from_plain, frame_to_plain
+from dowhy_bwgp.active_learning.rollback import Checkpoint, lock_of
+from dowhy_bwgp.active_learning.storage import (
+    fingerprint,
+    frame_from_plain,
+    frame_to_plain,
+    is_fitted_as_noted,
+    model_from_stored,
+    model_to_stored,
+)
 from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
 from dowhy_bwgp.mechanisms.frames import read_frame
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
@@ -35,7 +56,31 @@ from dowhy_bwgp.queries.seeding import next_seed
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_HISTORY_COLUMNS = ["intervention", "rows", "cost", "spend", "log_score", "coverage", "risk_before", "risk"]
+_KEPT = "Nothing was recorded; the rows are kept in `campaign.refused`."
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _all_or_nothing(method: Callable[Concatenate["Campaign", P], T]) -> Callable[Concatenate["Campaign", P], T]:
+    """Keep other threads waiting, and put the model and the ledger back unless the method finishes.
+
+    This is no context manager, because an interrupt on the way out of one would leave the rollback to the collector.
+    """
+
+    @wraps(method)
+    def guarded(self: "Campaign", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with lock_of(self._model):
+            checkpoint, ledger = Checkpoint(self._model), self._ledger
+            try:
+                return method(self, *args, **kwargs)
+            except BaseException:
+                checkpoint.restore()
+                self._ledger = ledger
+                raise
+
+    return guarded
 
 
 class Campaign:
@@ -43,7 +88,8 @@ class Campaign:
 
     Π and α are fixed at the start, so that the history keeps one yardstick. A campaign survives ``pickle``,
     ``joblib.dump`` and ``deepcopy`` with the same next suggestion. Functions are not stored, only the prices and sizes
-    that they gave the candidates.
+    that they gave the candidates. A call that is refused or interrupted leaves the campaign and the model as they were,
+    and threads that share a campaign take turns.
 
     Args:
         causal_model: A model with a mechanism on every node.
@@ -53,10 +99,9 @@ class Campaign:
         intervened: Which cells of ``data`` were set, as for `dowhy_bwgp.fit`.
         budget: The most to spend in all.
         tolerance: How far a recorded value may be from its setting, in its own units: one number, or one for each
-            node. By default 1% of the span of the node's data and candidates, and 0 for a discrete node.
+            node. By default 1% of the span of the node's data and candidates, and 0 for a node declared discrete.
 
     Attributes:
-        budget: The most to spend in all, or None. It can be changed.
         refused: The ``(intervention, rows)`` pairs of each call to `record` that failed, so that no rows are lost.
     """
 
@@ -79,35 +124,46 @@ class Campaign:
         num_samples: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        check_options(exploration, num_samples)
-        self.budget = None if budget is None else amount(budget, "budget")
-        self._model = causal_model
-        self._exploration, self._num_samples, self._n_jobs = exploration, num_samples, n_jobs
-        self._prices: tuple[Cost | None, Cost] | None = (cost, row_cost)
-        candidates = list_candidates(causal_model, candidates)
-        # Only a fit tells the kinds of columns whose mechanisms were set by hand.
-        fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
-        self._fingerprint = fingerprint(causal_model)
-        interventions = read_candidates(causal_model, candidates)
-        self._offered = offer(interventions, rows, cost, row_cost)
-        self._data = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
-        masks = read_intervened(causal_model, data, intervened)
-        self._was_set = np.column_stack([masks[node] for node in self._data.columns])
-        self._tolerance = read_tolerances(causal_model, tolerance, self._data, interventions)
-        self._yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-        self._first_risk = float(self.risk().sum())
-        self._seed = next_seed()
-        self._pending: list[Experiment] = []
-        self._history: list[dict[str, Any]] = []
+        require_model(causal_model)
+        check_options(exploration, num_samples, n_jobs)
+        self._budget = None if budget is None else amount(budget, "budget")
+        self._model, self._exploration = causal_model, float(exploration)
+        self._num_samples, self._n_jobs = (None if count is None else int(count) for count in (num_samples, n_jobs))
         self.refused: list[tuple[Any, Any]] = []
+        data, intervened = read_first_rows(data, intervened)
+        candidates = list_candidates(causal_model, candidates)
+        with lock_of(causal_model):
+            checkpoint = Checkpoint(causal_model)
+            try:
+                # Only a fit tells the kinds of columns whose mechanisms were set by hand.
+                fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
+                interventions = read_candidates(causal_model, candidates)
+                self._offered = offer(interventions, rows, cost, row_cost)
+                self._prices: tuple[Cost | None, Cost] | None = (cost, row_cost)
+                frame = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
+                masks = read_intervened(causal_model, data, intervened)
+                self._ledger = Ledger(
+                    frame, np.column_stack([masks[node] for node in frame]), fingerprint(causal_model)
+                )
+                self._tolerance = read_tolerances(causal_model, tolerance, frame, interventions)
+                self._yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
+                self._first_risk = float(self.risk().sum())
+                self._seed = next_seed()
+            except BaseException:
+                checkpoint.restore()
+                raise
 
+    @_all_or_nothing
     def suggest(self, batch_size: int | None = None) -> pd.DataFrame:
         """Rank the candidates that the budget allows, or choose a batch of them, as `suggest_interventions` does.
 
-        The answer stays the same until something is recorded, started or cancelled.
+        Each node's gain is scaled by the chance that a row will hold it, judged from the runs that have failed. The
+        lowest of these is the ``success_chance``, which is 0 where the campaign has given up. The answer stays the same
+        until something is recorded, started or cancelled.
         """
         return self._design().suggest(batch_size, self.remaining, "auto")
 
+    @_all_or_nothing
     def plan(self, budget: float | None = None) -> pd.DataFrame:
         """Return the run sheet of `plan` for ``budget``, but for no more than what the campaign has left."""
         limits = [] if budget is None else [amount(budget, "budget")]
@@ -117,23 +173,29 @@ class Campaign:
             raise ValueError("A plan needs a budget. Pass one here, or give the campaign one.")
         return self._design().run_sheet(min(limits))
 
+    @_all_or_nothing
     def start(self, intervention: Mapping[Any, Any], rows: int | None = None, *, cost: float | None = None) -> None:
         """Mark an experiment as running: suggestions count on its rows, and its cost is held back from the budget."""
+        require_mapping(intervention, "An intervention", "such as {'x': 1.0}")
         entry = intervention if rows is None else (intervention, rows)
         (running,) = read_pending(self.causal_model, [entry], self._offered)
-        self._pending.append(self._priced(running.intervention, running.rows, cost))
+        started = self._priced(running.intervention, running.rows, cost)
+        self._ledger = replace(self._ledger, pending=(*self._ledger.pending, started))
 
+    @_all_or_nothing
     def cancel(self, intervention: Mapping[Any, Any]) -> None:
         """Forget a running experiment."""
         (checked,) = read_candidates(self.causal_model, [intervention])
-        if _take(self._pending, checked) is None:
+        self._ledger, cancelled = self._ledger.without_pending(checked)
+        if cancelled is None:
             raise ValueError(f"{checked} is not pending. The pending experiments are {self.pending}.")
 
     def record(self, intervention: Mapping[Any, Any], rows: pd.DataFrame, *, cost: float | None = None) -> None:
         """Learn from the rows of one experiment, starting from the present fit.
 
         If the rows do not match the intervention, or anything else fails, the campaign and its model stay as they
-        were, and the rows are kept in ``refused``.
+        were, and the rows are kept in ``refused``. Record a run that failed with its outcomes missing: it is paid for,
+        a warning says so, and suggestions keep away from where runs fail.
 
         Args:
             intervention: What was set. It need not be one of the candidates.
@@ -146,34 +208,45 @@ class Campaign:
         self, results: Iterable[tuple[Mapping[Any, Any], pd.DataFrame]], *, costs: Iterable[float | None] | None = None
     ) -> None:
         """`record` several ``(intervention, rows)`` pairs with one refit: either all of them, or none."""
-        results = list(results)
+        entries: list[Any] = []
         try:
-            self._learn(results, [None] * len(results) if costs is None else list(costs))
+            # A generator may run the experiments as it goes, so it is read before other threads are made to wait.
+            collect_results(results, entries)
+            self._learn(entries, read_costs(costs, len(entries)))
         except BaseException as error:
-            self.refused += copy.deepcopy(
-                [(entry[0], entry[1]) if _is_pair(entry) else (None, entry) for entry in results]
-            )
-            if isinstance(error, ValueError):
-                raise ValueError(f"{error} Nothing was recorded; the rows are kept in `campaign.refused`.") from error
+            self.refused.extend([kept(entry) for entry in entries])
+            if type(error) in (ValueError, TypeError, ArgumentTypeError):
+                raise type(error)(f"{error} {_KEPT}") from error
             raise
 
+    @_all_or_nothing
     def risk(self) -> pd.Series:
         """Return `expected_risk` for the model as it is now, by the campaign's yardstick."""
         return risks(self.causal_model, self._yardstick, self._exploration)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Plot the expected risk against the spend, and mark the experiments whose rows came as a surprise."""
+        """Plot the expected risk against the spend, and mark the experiments that failed or came as a surprise."""
         from dowhy_bwgp.plots.campaign import plot_campaign
 
-        return plot_campaign(self._first_risk, self.history, ax)
+        with lock_of(self._model):
+            history, failed_steps = self.history, self.failures.index
+        return plot_campaign(self._first_risk, history, failed_steps, ax)
 
     @property
     def causal_model(self) -> ProbabilisticCausalModel:
         """The model, fitted to all rows so far. If something else has fitted it since, it is first fitted again."""
-        if fingerprint(self._model) != self._fingerprint:
-            fit(self._model, self._data, intervened=self.intervened, n_jobs=self._n_jobs)
-            self._fingerprint = fingerprint(self._model)
+        if not is_fitted_as_noted(self._model, self._ledger.fingerprint):
+            self._fit_again()
         return self._model
+
+    @property
+    def budget(self) -> float | None:
+        """The most to spend in all, or None. It can be changed."""
+        return self._budget
+
+    @budget.setter
+    def budget(self, budget: float | None) -> None:
+        self._budget = None if budget in (None, math.inf) else amount(budget, "budget", allow_zero=True)
 
     @property
     def tolerance(self) -> dict[Hashable, float]:
@@ -182,8 +255,10 @@ class Campaign:
 
     @tolerance.setter
     def tolerance(self, tolerance: Tolerance) -> None:
-        given = {**self._tolerance, **tolerance} if isinstance(tolerance, Mapping) else tolerance
-        self._tolerance = read_tolerances(self._model, given, self._data, [e.intervention for e in self._offered])
+        with lock_of(self._model):
+            given = {**self._tolerance, **tolerance} if isinstance(tolerance, Mapping) else tolerance
+            interventions = [experiment.intervention for experiment in self._offered]
+            self._tolerance = read_tolerances(self._model, given, self._ledger.data, interventions)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -193,78 +268,109 @@ class Campaign:
         density of a row) and ``coverage`` (of the 90% intervals) tell how well the rows were predicted before they
         were learnt. ``risk_before`` and ``risk`` are the total risks on either side of the refit.
         """
-        steps = pd.RangeIndex(1, len(self._history) + 1, name="step")
-        return pd.DataFrame(copy.deepcopy(self._history), index=steps, columns=_HISTORY_COLUMNS)
+        lines = copy.deepcopy(list(self._ledger.history))
+        return pd.DataFrame(lines, index=pd.RangeIndex(1, len(lines) + 1, name="step"), columns=HISTORY_COLUMNS)
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The steps of `history` with rows that lack an outcome.
+
+        Each has its ``intervention``, ``rows``, ``failed_rows`` and ``cost``, and the nodes left ``untaught`` by those
+        rows because their own value or a parent's is missing. Only nodes that carry risk count.
+        """
+        return failure_table(self._model, self._ledger, list(self._yardstick.weights))
 
     @property
     def data(self) -> pd.DataFrame:
         """The graph's columns of all rows so far, in the order of their arrival."""
-        return self._data.copy()
+        return self._ledger.data.copy()
 
     @property
     def intervened(self) -> pd.DataFrame:
         """Which cells of `data` were set."""
-        return pd.DataFrame(self._was_set, columns=self._data.columns, copy=True)
+        return self._ledger.intervened
 
     @property
     def pending(self) -> list[tuple[Intervention, int]]:
         """The experiments that are running, with their numbers of rows."""
-        return [(dict(experiment.intervention), experiment.rows) for experiment in self._pending]
+        return [(dict(experiment.intervention), experiment.rows) for experiment in self._ledger.pending]
 
     @property
     def spent(self) -> float:
         """The cost of the recorded experiments."""
-        return float(self._history[-1]["spend"]) if self._history else 0.0
+        return self._ledger.spent
 
     @property
     def remaining(self) -> float | None:
         """What is left of the budget, if there is one, after recorded and pending experiments."""
-        return None if self.budget is None else self.budget - self.spent - sum(e.cost for e in self._pending)
+        return self._ledger.remaining(self._budget)
 
     @property
     def finished(self) -> bool:
-        """Whether the budget no longer allows any experiment."""
-        return self.remaining is not None and not affordable(self._offered, self.remaining)
+        """Whether the budget no longer allows any experiment, or the campaign has given up on all that it allows."""
+        ledger = self._ledger
+        remaining = ledger.remaining(self._budget)
+        within = affordable(self._offered, math.inf if remaining is None else remaining)
+        return not within or all_given_up(teaching_chances(self._model, ledger, list(self._yardstick.weights), within))
 
     def __repr__(self) -> str:
-        budget = "" if self.budget is None else f" of {self.budget:g}"
+        ledger, budget = self._ledger, "" if self._budget is None else f" of {self._budget:g}"
+        failed = f"{num_failed} with failed rows, " if (num_failed := len(self.failures)) else ""
         return (
-            f"Campaign({len(self._data)} rows, {len(self._history)} experiment(s) recorded, "
-            f"{len(self._pending)} pending, {self.spent:g}{budget} spent)"
+            f"Campaign({len(ledger.data)} rows, {len(ledger.history)} experiment(s) recorded, {failed}"
+            f"{len(ledger.pending)} pending, {ledger.spent:g}{budget} spent)"
         )
 
     def __getstate__(self) -> Plain:
         keep_prices = self._prices is not None and not any(map(callable, self._prices))
-        return stamped(
-            {
-                "causal_model": self._model,
-                "data": frame_to_plain(self._data),
-                "was_set": self._was_set,
-                "offered": [asdict(experiment) for experiment in self._offered],
-                "pending": [asdict(experiment) for experiment in self._pending],
-                "prices": self._prices if keep_prices else None,
-                "yardstick": asdict(self._yardstick),
-                "history": self._history,
-                "refused": [(intervention, frame_to_plain(rows)) for intervention, rows in self.refused],
-                "values": {name: getattr(self, attribute) for name, attribute in _STORED_AS_THEY_ARE.items()},
-            }
-        )
+        with lock_of(self._model):
+            ledger = self._ledger
+            values = {name: getattr(self, f"_{name}") for name in _STORED_AS_THEY_ARE}
+            return stamped(
+                {
+                    "causal_model": model_to_stored(self._model),
+                    "data": frame_to_plain(ledger.data),
+                    "was_set": ledger.was_set,
+                    "offered": [asdict(experiment) for experiment in self._offered],
+                    "pending": [asdict(experiment) for experiment in ledger.pending],
+                    "prices": self._prices if keep_prices else None,
+                    "yardstick": asdict(self._yardstick),
+                    "history": list(ledger.history),
+                    "refused": [refusal_to_plain(entry) for entry in list(self.refused)],
+                    "values": values | {"fingerprint": ledger.fingerprint},
+                }
+            )
 
     def __setstate__(self, state: Plain) -> None:
         require_known_format(state, "Campaign")
-        self._model, self._was_set, self._prices = state["causal_model"], state["was_set"], state["prices"]
-        self._data, self._history = frame_from_plain(state["data"]), state["history"]
+        self._model, self._prices = model_from_stored(state["causal_model"]), state["prices"]
+        self._ledger = Ledger(
+            frame_from_plain(state["data"]),
+            state["was_set"],
+            state["values"]["fingerprint"],
+            tuple(state["history"]),
+            tuple(Experiment(**fields) for fields in state["pending"]),
+        )
         self._offered = [Experiment(**fields) for fields in state["offered"]]
-        self._pending = [Experiment(**fields) for fields in state["pending"]]
         self._yardstick = Yardstick(**state["yardstick"])
         self.refused = [(intervention, frame_from_plain(rows)) for intervention, rows in state["refused"]]
-        for name, attribute in _STORED_AS_THEY_ARE.items():
-            setattr(self, attribute, state["values"][name])
+        for name in _STORED_AS_THEY_ARE:
+            setattr(self, f"_{name}", state["values"][name])
+
+    @_all_or_nothing
+    def _fit_again(self) -> None:
+        # The other fit may have been that of a thread halfway through recording.
+        ledger = self._ledger
+        if not is_fitted_as_noted(self._model, ledger.fingerprint):
+            fit(self._model, ledger.data, intervened=ledger.intervened, n_jobs=self._n_jobs)
+            self._ledger = replace(ledger, fingerprint=fingerprint(self._model))
 
     def _design(self) -> Design:
-        seed = (self._seed + len(self._history)) % 2**31
+        model, ledger = self.causal_model, self._ledger
+        seed = (self._seed + len(ledger.history)) % 2**31
         options = self._exploration, self._num_samples, seed, self._n_jobs
-        return Design(self.causal_model, self._yardstick, self._offered, self._pending, *options)
+        chances = partial(teaching_chances, model, ledger, list(self._yardstick.weights))
+        return Design(model, self._yardstick, self._offered, ledger.pending, *options, chances)
 
     def _priced(self, intervention: Intervention, rows: int, cost: float | None) -> Experiment:
         if cost is not None:
@@ -278,59 +384,28 @@ class Campaign:
             )
         return priced(intervention, rows, *self._prices)
 
+    @_all_or_nothing
     def _learn(self, results: list[tuple[Mapping[Any, Any], pd.DataFrame]], costs: list[float | None]) -> None:
-        if not all(map(_is_pair, results)):
-            raise ValueError("Each result must be a pair (intervention, rows).")
-        if not results or len(costs) != len(results):
-            raise ValueError(
-                f"Expected at least one result and a cost for each, but got {len(results)} and {len(costs)}."
-            )
-        model, pending, spend = self.causal_model, list(self._pending), self.spent
-        frames, masks, lines = [self._data], [self._was_set], []
+        model = self.causal_model
+        ledger = before = self._ledger
         for (given, rows), cost in zip(results, costs, strict=True):
-            (intervention,) = read_candidates(model, [given])
-            frame = read_rows(model, intervention, rows, self.tolerance)
-            started = _take(pending, intervention)
+            intervention = read_performed(model, given)
+            frame = read_rows(model, intervention, rows, self._tolerance)
+            ledger, started = ledger.without_pending(intervention)
             if started is None or cost is not None:
                 started = self._priced(intervention, len(frame), cost)
-            price = replace(started, rows=len(frame)).cost
-            spend += price
-            lines.append([intervention, len(frame), price, spend, *score_rows(model, intervention, frame)])
-            frames.append(frame)
-            masks.append(np.tile([node in intervention for node in frame.columns], (len(frame), 1)))
-        data, was_set = pd.concat(frames, ignore_index=True), np.vstack(masks)
+            ledger = ledger.with_rows(replace(started, rows=len(frame)), frame, *score_rows(model, intervention, frame))
         taught = [
             node
-            for node, mask in zip(data.columns, was_set.T, strict=True)
-            if training_rows(model, node, data, mask)[len(self._data) :].any()
+            for node, mask in zip(ledger.data.columns, ledger.was_set.T, strict=True)
+            if training_rows(model, node, ledger.data, mask)[len(before.data) :].any()
         ]
-        intervened = pd.DataFrame(was_set, columns=data.columns)
         if taught:
-            refit(model, data, intervened=intervened, n_jobs=self._n_jobs, nodes=taught)
-            self._fingerprint = fingerprint(model)
-        before = self._history[-1]["risk"] if self._history else self._first_risk
-        change = [before, float(self.risk().sum())]
-        self._data, self._was_set, self._pending = data, was_set, pending
-        self._history = self._history + [dict(zip(_HISTORY_COLUMNS, line + change, strict=True)) for line in lines]
+            refit(model, ledger.data, intervened=ledger.intervened, n_jobs=self._n_jobs, nodes=taught)
+        risk_before = before.history[-1]["risk"] if before.history else self._first_risk
+        ledger = ledger.with_risks(risk_before, float(risks(model, self._yardstick, self._exploration).sum()))
+        warn_of_failures(model, ledger, list(self._yardstick.weights), self._offered, after_step=len(before.history))
+        self._ledger = replace(ledger, fingerprint=fingerprint(model))
 
 
-_STORED_AS_THEY_ARE = {
-    "budget": "budget",
-    "tolerance": "_tolerance",
-    "fingerprint": "_fingerprint",
-    "exploration": "_exploration",
-    "num_samples": "_num_samples",
-    "n_jobs": "_n_jobs",
-    "seed": "_seed",
-    "first_risk": "_first_risk",
-}
-
-
-def _is_pair(entry: object) -> bool:
-    return isinstance(entry, tuple | list) and len(entry) == 2
-
-
-def _take(pending: list[Experiment], intervention: Intervention) -> Experiment | None:
-    """Remove and return the oldest pending experiment with this intervention."""
-    matches = [index for index, experiment in enumerate(pending) if experiment.intervention == intervention]
-    return pending.pop(matches[0]) if matches else None
+_STORED_AS_THEY_ARE = ["budget", "tolerance", "exploration", "num_samples", "n_jobs", "seed", "first_risk"]

@@ -1,6 +1,7 @@
 """The rows that come back from an experiment: whether they match it, and how well they were predicted."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import pickle
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,20 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.graph import get_ordered_predecessors
 
-from dowhy_bwgp.active_learning.candidates import Intervention
-from dowhy_bwgp.active_learning.checks import amount
+from dowhy_bwgp.active_learning.candidates import Intervention, list_values
+from dowhy_bwgp.active_learning.checks import amount, wrong_type
+from dowhy_bwgp.active_learning.support import can_take
 from dowhy_bwgp.mechanisms import PosteriorMechanism
-from dowhy_bwgp.mechanisms.columns import listing
-from dowhy_bwgp.mechanisms.frames import column_of, read_frame
+from dowhy_bwgp.mechanisms.columns import distinct, listing
+from dowhy_bwgp.mechanisms.frames import as_pandas, column_of, read_frame
 from dowhy_bwgp.queries.arguments import check_nodes
 from dowhy_bwgp.queries.fitting import node_arrays, training_rows
 
 Tolerance = float | Mapping[Any, float]
 
 _DEFAULT_TOLERANCE = 0.01
+# A column that only looks discrete may be a dial with a little play, but one whole number is not another.
+_MOST_PLAY = 0.25
 _INTERVAL = (0.05, 0.95)
 
 
@@ -28,7 +32,7 @@ def read_tolerances(
     data: pd.DataFrame,
     interventions: Sequence[Intervention],
 ) -> dict[Hashable, float]:
-    """Return how far each numeric node may miss its setting: by default 1% of its span, or 0 if it is discrete."""
+    """Return how far each numeric node may miss its setting: by default 1% of its span, or 0 if declared discrete."""
     columns = {node: column_of(causal_model, node) for node in causal_model.graph}
     numeric = [node for node, column in columns.items() if column.is_numeric and data[node].dtype.kind == "f"]
     if not isinstance(tolerance, Mapping | None):
@@ -39,14 +43,45 @@ def read_tolerances(
     for node in numeric:
         if node in given:
             tolerances[node] = amount(given[node], f"The tolerance of {node!r}", allow_zero=True)
-        elif columns[node].is_discrete:
+        elif columns[node].is_discrete and not columns[node].has_guessed_limits:
             tolerances[node] = 0.0
         else:
             settings = [intervention[node] for intervention in interventions if node in intervention]
-            tolerances[node] = _DEFAULT_TOLERANCE * float(
-                np.ptp(np.hstack([*data[node].quantile([0.1, 0.9]), *settings]))
-            )
+            span = float(np.ptp(np.hstack([*data[node].quantile([0.1, 0.9]), *settings])))
+            tolerances[node] = min(_DEFAULT_TOLERANCE * span, _MOST_PLAY if columns[node].is_discrete else np.inf)
     return tolerances
+
+
+def read_first_rows(data: Any, intervened: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """Return both tables as pandas'. A Polars or Arrow ``intervened`` has no row labels, so it goes by position."""
+    frame = read_table(data, "data")
+    if intervened is None or isinstance(intervened, pd.DataFrame):
+        return frame, intervened
+    marks = read_table(intervened, "intervened")
+    if len(marks) != len(frame):
+        raise ValueError(f"intervened needs a row for each of the {len(frame)} rows of data, but has {len(marks)}.")
+    return frame, marks.set_axis(frame.index, axis=0)
+
+
+def read_costs(costs: Any, num_results: int) -> list[float | None]:
+    """Return a cost, or None, for each result of a batch."""
+    if costs is None:
+        return [None] * num_results
+    if isinstance(costs, str | Mapping) or not isinstance(costs, Iterable):
+        raise wrong_type("costs", "a list with a cost, or None, for each result", costs)
+    listed = list_values(costs)
+    if len(listed) != num_results:
+        raise ValueError(f"Expected a cost for each of the {num_results} result(s), but got {len(listed)}.")
+    return listed
+
+
+def read_table(table: Any, name: str) -> pd.DataFrame:
+    """Return a pandas, Polars or Arrow table as pandas'."""
+    frame = as_pandas(table)
+    if not isinstance(frame, pd.DataFrame):
+        advice = "`pd.DataFrame(list_of_rows)` makes one."
+        raise wrong_type(name, "a pandas DataFrame, or a Polars or Arrow table, with nodes for columns", table, advice)
+    return frame
 
 
 def read_rows(
@@ -56,14 +91,14 @@ def read_rows(
     tolerances: Mapping[Hashable, float],
 ) -> pd.DataFrame:
     """Return the graph's columns, checked against the intervention. A column set to one value need not be there."""
-    if isinstance(rows, pd.DataFrame):
-        rows = rows.copy()
-        for node, setting in intervention.items():
-            if node not in list(rows.columns) and not isinstance(setting, tuple):
-                rows[node] = setting
+    rows = read_table(rows, "rows").copy()
+    for node, setting in intervention.items():
+        if node not in list(rows.columns) and not isinstance(setting, tuple):
+            rows[node] = setting
     frame = read_frame(causal_model, rows, argument="rows", allow_missing=True, allow_new_levels=True)
     if frame.empty:
         raise ValueError(f"An experiment needs at least one row, but {intervention} came with none.")
+    _require_storable(frame)
     for node, setting in intervention.items():
         values = frame[node]
         if node in tolerances:
@@ -101,15 +136,24 @@ def score_rows(
             # Nothing was predicted for a parent's new label.
             if not (column := column_of(causal_model, parent)).is_numeric:
                 usable = usable & frame[parent].isin(column.levels).to_numpy()
-        if levels := column_of(causal_model, node).levels:
-            # A new level of the node itself had probability 0.
-            if (unforeseen := usable & ~frame[node].isin(levels).to_numpy()).any():
-                scores.append(-np.inf)
-                ranks += [1.0] * int(unforeseen.sum())
-            usable = usable & ~unforeseen
+        # A new level of the node itself, or a value beyond its bounds, had probability 0.
+        if (unforeseen := usable & ~can_take(column_of(causal_model, node), frame[node].to_numpy())).any():
+            scores.append(-np.inf)
+            ranks += [1.0] * int(unforeseen.sum())
+        usable = usable & ~unforeseen
         if usable.any():
             parents, targets = node_arrays(causal_model, node, frame[usable])
             scores.append(mechanism.log_likelihood(targets, parents).mean())
             ranks.extend(mechanism.pit(targets, parents))
     known = pd.Series(ranks, dtype=float).dropna()
     return float(sum(scores)) if scores else np.nan, float(known.between(*_INTERVAL).mean())
+
+
+def _require_storable(frame: pd.DataFrame) -> None:
+    """A label becomes part of the model, so one that cannot be pickled would keep the campaign from being saved."""
+    for node, values in frame.items():
+        for label in distinct(values.to_numpy()) if values.dtype == object else ():
+            try:
+                pickle.dumps(label)
+            except Exception as error:
+                raise wrong_type(f"A label in column {node!r}", "a plain value such as text", label) from error

@@ -45,6 +45,12 @@ class Gains:
     standard_error: Floats
     """Of the sum over the nodes."""
 
+    def discounted(self, chances: Floats) -> "Gains":
+        """Return the gains if each comes only with its chance. The error is taken to shrink as their sum does."""
+        by_node, before = self.by_node * chances, self.by_node.sum(axis=1)
+        kept = np.divide(by_node.sum(axis=1), before, out=np.ones(len(before)), where=before > 0)
+        return Gains(by_node, self.standard_error * kept)
+
 
 class Forecast:
     """The value of each of ``experiments``, given the data and any experiments committed to so far.

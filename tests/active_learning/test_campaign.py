@@ -14,6 +14,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from dowhy_bwgp.active_learning import Campaign, expected_risk, make_candidates
+from dowhy_bwgp.mechanisms.storage import FORMAT_VERSION
 
 CANDIDATES = make_candidates({"a": (-4, 4), "b": (-4, 4)}, steps=5)
 
@@ -161,8 +162,8 @@ def test_the_stored_form_is_plain_and_a_newer_one_is_refused(start):
     campaign = start()
     words = {argument for _, argument, _ in pickletools.genops(pickle.dumps(campaign)) if isinstance(argument, str)}
     assert not {word for word in words if word.startswith(("torch", "gpytorch", "pyro", "pandas"))}
-    with pytest.raises(ValueError, match="Campaign was stored in format 2"):
-        Campaign.__new__(Campaign).__setstate__({**campaign.__getstate__(), "format": 2})
+    with pytest.raises(ValueError, match=f"Campaign was stored in format {FORMAT_VERSION + 1}"):
+        Campaign.__new__(Campaign).__setstate__({**campaign.__getstate__(), "format": FORMAT_VERSION + 1})
 
 
 def test_a_campaign_stored_in_format_1_still_opens_and_goes_on(lab):
