@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Generator = np.random.Generator | np.random.RandomState
 
 # Halves a bracket of 2e6 interquartile ranges to below the spacing of floats.
 _BISECTION_STEPS = 80
@@ -20,7 +21,7 @@ _BRACKET_IN_QUARTILE_RANGES = 1e6
 class Distribution(Protocol):
     """Anything that samples like a frozen `scipy.stats` distribution."""
 
-    def rvs(self, *, size: int, random_state: np.random.Generator | None) -> Array: ...
+    def rvs(self, *, size: int, random_state: Generator | None) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class NormalMixture:
     means: Sequence[float]
     variances: Sequence[float]
 
-    def rvs(self, *, size: int, random_state: np.random.Generator | None = None) -> Array:
+    def rvs(self, *, size: int, random_state: Generator | None = None) -> Array:
         """Draw `size` values, from numpy's global generator unless another is given."""
         generator = random_state or np.random
         component = generator.choice(len(self.means), size=size)

@@ -11,6 +11,7 @@ import pandas as pd
 from dowhy import gcm
 from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel, StochasticModel
 from dowhy.gcm.fitting_sampling import fit_causal_model_of_target
+from sklearn.utils import check_random_state
 
 from dowhy_bwgp.datasets.equations import Array, Distribution, Equation
 
@@ -52,7 +53,7 @@ class KnownSCM:
 
     def sample(self, num_samples: int, seed: int | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Draw rows, and return them with the noise that made them. Without a `seed`, DoWhy's seed applies."""
-        generator = None if seed is None else np.random.default_rng(seed)
+        generator = check_random_state(None) if seed is None else np.random.default_rng(seed)
         noise = {}
         for node, source in self.nodes.items():
             distribution = source.noise if isinstance(source, Equation) else source
@@ -103,6 +104,11 @@ def _intervene(node: Hashable, intervention: Any, natural: Array, index: pd.Inde
     return np.where(pd.isna(chosen), natural, chosen)
 
 
+def _draw(distribution: Distribution, num_samples: int) -> Array:
+    # The global generator is named, since a copied or unpickled SciPy distribution has a private one.
+    return np.reshape(distribution.rvs(size=num_samples, random_state=check_random_state(None)), (-1, 1))
+
+
 class _TrueRoot(StochasticModel):
     def __init__(self, distribution: Distribution) -> None:
         self.distribution = distribution
@@ -111,7 +117,7 @@ class _TrueRoot(StochasticModel):
         """There is nothing to learn."""
 
     def draw_samples(self, num_samples: int) -> Array:
-        return self.distribution.rvs(size=num_samples, random_state=None).reshape(-1, 1)
+        return _draw(self.distribution, num_samples)
 
     def clone(self) -> _TrueRoot:
         return _TrueRoot(self.distribution)
@@ -125,7 +131,7 @@ class _TrueMechanism(InvertibleFunctionalCausalModel):
         """There is nothing to learn."""
 
     def draw_noise_samples(self, num_samples: int) -> Array:
-        return np.reshape(self.equation.noise.rvs(size=num_samples), (-1, 1))
+        return _draw(self.equation.noise, num_samples)
 
     def evaluate(self, parent_samples: Array, noise_samples: Array) -> Array:
         noise = np.ravel(noise_samples).astype(float)

@@ -5,13 +5,44 @@ from collections.abc import Hashable, Iterable
 from numbers import Integral, Real
 from typing import Any
 
+import networkx as nx
 import pandas as pd
+from dowhy.gcm import ProbabilisticCausalModel
+
+from dowhy_bwgp.mechanisms import as_pandas
+
+
+def require_causal_model(causal_model: object, argument: str = "causal_model") -> None:
+    """Raise a TypeError unless this is one of gcm's causal models."""
+    if not isinstance(causal_model, ProbabilisticCausalModel):
+        verb = "Wrap the graph" if isinstance(causal_model, nx.Graph) else "Make one from your graph"
+        raise TypeError(
+            f"{argument} must be a causal model of dowhy.gcm, but it is a {type(causal_model).__name__}. "
+            f"{verb} with gcm.InvertibleStructuralCausalModel(graph)."
+        )
+
+
+def read_table(table: Any, argument: str) -> pd.DataFrame:
+    """Return a pandas, Polars or Arrow table as pandas', and raise a TypeError for anything else."""
+    frame = as_pandas(table)
+    if not isinstance(frame, pd.DataFrame):
+        advice = " For a single row, use `frame.loc[[label]]`." if isinstance(table, pd.Series) else ""
+        raise TypeError(
+            f"{argument} must be a pandas DataFrame, or a Polars or Arrow table, but got "
+            f"{type(table).__name__}.{advice}"
+        )
+    return frame
+
+
+def is_column(values: Any) -> bool:
+    """Whether this is a pandas, Polars or Arrow column."""
+    return isinstance(as_pandas(values), pd.Series)
 
 
 def check_nodes(named: Iterable[Hashable], nodes: Iterable[Hashable]) -> None:
     """Raise a ValueError if any of ``named`` is not among the graph's ``nodes``."""
     known = list(nodes)
-    unknown = [node for node in named if node not in known]
+    unknown = [node for node in named if not isinstance(node, Hashable) or node not in known]
     if unknown:
         raise ValueError(f"The graph has no node {', '.join(map(repr, unknown))}. Its nodes are {known}.")
 
@@ -20,9 +51,9 @@ def read_nodes(named: Any, nodes: Iterable[Hashable]) -> list[Hashable]:
     """Return one node, or a collection of them, as a checked list with no repeats."""
     known = list(nodes)
     is_one = isinstance(named, str) or not isinstance(named, Iterable) or (isinstance(named, tuple) and named in known)
-    chosen = [named] if is_one else list(dict.fromkeys(named))
+    chosen = [named] if is_one else list(named)
     check_nodes(chosen, known)
-    return chosen
+    return list(dict.fromkeys(chosen))
 
 
 def node_index(nodes: Iterable[Hashable]) -> pd.Index:
@@ -35,6 +66,12 @@ def check_count(name: str, value: object, least: int, most: float = math.inf) ->
     if not isinstance(value, Integral) or not least <= int(value) <= most:
         allowed = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be a whole number {allowed}, but it is {value!r}.")
+
+
+def check_n_jobs(value: object) -> None:
+    """Raise a ValueError unless ``value`` can be an ``n_jobs``."""
+    if value is not None and (not isinstance(value, Integral) or value == 0):
+        raise ValueError(f"n_jobs must be a number of processes, or -1 for every core, but it is {value!r}.")
 
 
 def check_correlation(value: object) -> None:
@@ -50,8 +87,15 @@ def interval_ends(level: object) -> tuple[float, float]:
     return (1 - float(level)) / 2, (1 + float(level)) / 2
 
 
-def align_rows(values: pd.DataFrame | pd.Series, index: pd.Index, name: str) -> pd.DataFrame | pd.Series:
-    """Return the rows of ``values`` in the order of ``index``, refusing labels that are absent or ambiguous."""
+def align_rows(values: Any, index: pd.Index, name: str) -> pd.DataFrame | pd.Series:
+    """Return the rows of a table or column in the order of ``index``, refusing labels that are absent or ambiguous.
+
+    Polars and Arrow have no row labels, so their rows go by position.
+    """
+    if not isinstance(values, pd.DataFrame | pd.Series):
+        if len(values) != len(index):
+            raise ValueError(f"{name} needs a row for each of the data's {len(index)}, but it has {len(values)}.")
+        return as_pandas(values).set_axis(index, axis=0)
     if values.index.equals(index):
         return values
     if not values.index.is_unique:

@@ -11,6 +11,8 @@ from dowhy.gcm.causal_models import validate_causal_dag
 
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS
 from dowhy_bwgp.mechanisms import PosteriorMechanism
+from dowhy_bwgp.queries.arguments import require_causal_model
+from dowhy_bwgp.queries.copying import copy_mechanisms
 
 Model = TypeVar("Model", bound=ProbabilisticCausalModel)
 
@@ -48,11 +50,17 @@ def report_missing_posteriors(causal_model: ProbabilisticCausalModel, nodes: Ite
 
 
 def _fixed_at(causal_model: Model, next_draw: Callable[[], int]) -> Model:
+    require_causal_model(causal_model)
     validate_causal_dag(causal_model.graph)
     fixed = copy.copy(causal_model)
     fixed.graph = causal_model.graph_copier(causal_model.graph)
+    others = {}
     for node in causal_model.graph:
         mechanism = causal_model.causal_mechanism(node)
-        is_ours = isinstance(mechanism, PosteriorMechanism)
-        fixed.set_causal_mechanism(node, mechanism.at_draw(next_draw()) if is_ours else copy.deepcopy(mechanism))
+        if isinstance(mechanism, PosteriorMechanism):
+            fixed.set_causal_mechanism(node, mechanism.at_draw(next_draw()))
+        else:
+            others[node] = mechanism
+    for node, twin in zip(others, copy_mechanisms(list(others.values())), strict=True):
+        fixed.set_causal_mechanism(node, twin)
     return fixed

@@ -14,8 +14,18 @@ from dowhy.graph import get_ordered_predecessors, validate_acyclic
 from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism, read_frame
-from dowhy_bwgp.queries.arguments import align_rows, check_nodes, node_index, read_nodes
-from dowhy_bwgp.queries.parallel import run_seeded
+from dowhy_bwgp.queries.arguments import (
+    align_rows,
+    check_n_jobs,
+    check_nodes,
+    node_index,
+    read_nodes,
+    read_table,
+    require_causal_model,
+)
+from dowhy_bwgp.queries.copying import copy_mechanisms, fitted_parts, restored_on_failure
+from dowhy_bwgp.queries.parallel import run_here, run_seeded
+from dowhy_bwgp.queries.seeding import next_seed
 
 
 def fit(
@@ -29,7 +39,8 @@ def fit(
 
     A row trains every node, roots included, except those that were set in it and those whose own cell or a parent's
     is missing. If any node fails, the model stays as it was. Under DoWhy's seed the result is the same for any
-    ``n_jobs`` and any joblib backend.
+    ``n_jobs`` and any joblib backend. Only this package's own mechanisms go to workers: DoWhy's and yours, subclasses
+    included, are fitted where they are.
 
     Args:
         causal_model: A model with a mechanism on every node.
@@ -42,7 +53,7 @@ def fit(
         For each node, the number of rows ``used``, and of those left out as ``intervened`` or ``missing``. Rows left
         out as missing are also reported in a warning.
     """
-    return _fit_nodes(causal_model, data, intervened, list(causal_model.graph), n_jobs, warm=False)
+    return _fit_nodes(causal_model, data, intervened, None, n_jobs, warm=False)
 
 
 def refit(
@@ -54,7 +65,6 @@ def refit(
     nodes: Iterable[Hashable] | None = None,
 ) -> pd.DataFrame:
     """Like `fit`, but only for ``nodes`` (by default all), and each posterior starts from its previous fit."""
-    nodes = list(causal_model.graph) if nodes is None else read_nodes(nodes, causal_model.graph)
     return _fit_nodes(causal_model, data, intervened, nodes, n_jobs, warm=True)
 
 
@@ -65,9 +75,7 @@ def read_intervened(
     masks = {node: np.zeros(len(data), dtype=bool) for node in causal_model.graph}
     if intervened is None:
         return masks
-    if not isinstance(intervened, pd.DataFrame):
-        raise TypeError(f"intervened must be a boolean DataFrame, but it is a {type(intervened).__name__}.")
-    check_nodes([column for column in intervened.columns if column not in data.columns], masks)
+    check_nodes([column for column in read_table(intervened, "intervened") if column not in data.columns], masks)
     for node, column in align_rows(intervened, data.index, "intervened").items():
         if node in masks:
             wrong = column[~column.astype(object).isin([True, False])]
@@ -84,11 +92,14 @@ def _fit_nodes(
     causal_model: ProbabilisticCausalModel,
     data: pd.DataFrame,
     intervened: pd.DataFrame | None,
-    nodes: list[Hashable],
+    nodes: Iterable[Hashable] | None,
     n_jobs: int | None,
     warm: bool,
 ) -> pd.DataFrame:
-    graph = causal_model.graph
+    require_causal_model(causal_model)
+    check_n_jobs(n_jobs)
+    graph, data = causal_model.graph, read_table(data, "data")
+    nodes = list(graph) if nodes is None else read_nodes(nodes, graph)
     validate_acyclic(graph)
     for node in nodes:
         validate_causal_model_assignment(graph, node)
@@ -107,17 +118,23 @@ def _fit_nodes(
                 "lack its value or a parent's. Add complete rows in which it was left alone."
             )
 
-    def task(node: Hashable) -> tuple[Any, ...]:
-        arrays = node_arrays(causal_model, node, frame[usable[node]])
-        return node, causal_model.causal_mechanism(node), *arrays, warm
+    mechanisms = _unshared_mechanisms(causal_model, nodes)
 
-    roots = [node for node in nodes if not graph.in_degree(node)]
-    children = [node for node in nodes if graph.in_degree(node)]
-    # A root is quicker to fit than to send to a worker.
-    fitted = run_seeded(_fit_copy, [task(node) for node in roots], n_jobs=1)
-    fitted += run_seeded(_fit_copy, [task(node) for node in children], n_jobs, "Fitting causal mechanisms")
-    _warn_of_missing(counts["missing"], len(frame))
-    _install(causal_model, dict(zip(roots + children, fitted, strict=True)))
+    def task(node: Hashable) -> tuple[Any, ...]:
+        return node, mechanisms[node], *node_arrays(causal_model, node, frame[usable[node]]), warm
+
+    sent = [node for node in nodes if _survives_the_trip(mechanisms[node])]
+    kept = [node for node in nodes if node not in sent]
+    with restored_on_failure(mechanisms[node] for node in kept):
+        for node in kept:
+            run_here(next_seed(), _fit_in_place, task(node))
+        fitted = run_seeded(_fit_copy, [task(node) for node in sent], n_jobs, "Fitting causal mechanisms")
+        _warn_of_missing(counts["missing"], len(frame))
+    for node, twin in zip(sent, fitted, strict=True):
+        mechanisms[node].__dict__ = vars(twin)  # The user may hold on to the object, as after `gcm.fit`.
+    for node, mechanism in mechanisms.items():
+        causal_model.set_causal_mechanism(node, mechanism)
+        graph.nodes[node][PARENTS_DURING_FIT] = get_ordered_predecessors(graph, node)
     return counts
 
 
@@ -138,8 +155,31 @@ def node_arrays(
     return columns.iloc[:, :-1].to_numpy(), columns.iloc[:, -1].to_numpy()
 
 
-def _fit_copy(node: Hashable, mechanism: Any, parents: NDArray[Any], targets: NDArray[Any], warm: bool) -> Any:
-    mechanism = copy.deepcopy(mechanism)
+def _unshared_mechanisms(causal_model: ProbabilisticCausalModel, nodes: list[Hashable]) -> dict[Hashable, Any]:
+    """Each node's mechanism, or a copy if it shares a part with another's: one object cannot hold two fits."""
+    parts = {node: fitted_parts(mechanism) for node, mechanism in causal_model.graph.nodes(data=CAUSAL_MECHANISM)}
+    uses = Counter(id(part) for own in parts.values() for part in own)
+    mechanisms = {node: causal_model.causal_mechanism(node) for node in nodes}
+    for node in nodes:
+        if any(uses[id(part)] > 1 for part in parts[node]):
+            (mechanisms[node],) = copy_mechanisms([mechanisms[node]])
+    return mechanisms
+
+
+def _survives_the_trip(mechanism: Any) -> bool:
+    """Whether the stored form is all there is to a mechanism, so that a worker's copy can stand in for it."""
+    kind = type(mechanism)
+    is_ours = isinstance(mechanism, PosteriorMechanism) and kind.__module__.startswith("dowhy_bwgp.")
+    return is_ours and vars(mechanism).keys() == vars(kind()).keys()
+
+
+def _fit_copy(node: Hashable, mechanism: PosteriorMechanism, *arguments: Any) -> PosteriorMechanism:
+    twin = copy.deepcopy(mechanism)
+    _fit_in_place(node, twin, *arguments)
+    return twin
+
+
+def _fit_in_place(node: Hashable, mechanism: Any, parents: NDArray[Any], targets: NDArray[Any], warm: bool) -> None:
     try:
         if not parents.shape[1]:
             mechanism.fit(targets)
@@ -149,23 +189,9 @@ def _fit_copy(node: Hashable, mechanism: Any, parents: NDArray[Any], targets: ND
             mechanism.fit(parents, targets)
     except ValueError as error:
         raise ValueError(f"Could not fit node {node!r} on its {len(targets)} usable rows. {error}") from error
-    return mechanism
 
 
 def _warn_of_missing(missing: pd.Series, num_rows: int) -> None:
     left_out = [f"{count} for {node!r}" for node, count in missing.items() if count]
     if left_out:
         warnings.warn(f"Of {num_rows} rows, some were left out for missing cells: {', '.join(left_out)}.", stacklevel=4)
-
-
-def _install(causal_model: ProbabilisticCausalModel, fitted: dict[Hashable, Any]) -> None:
-    """Move fitted state into the user's own mechanism objects, which they may hold on to, as after ``gcm.fit``."""
-    graph = causal_model.graph
-    uses = Counter(id(attributes.get(CAUSAL_MECHANISM)) for attributes in graph.nodes.values())
-    for node, mechanism in fitted.items():
-        original = causal_model.causal_mechanism(node)
-        if uses[id(original)] == 1:
-            original.__dict__ = vars(mechanism)
-        else:  # One object cannot hold the fits of several nodes.
-            causal_model.set_causal_mechanism(node, mechanism)
-        graph.nodes[node][PARENTS_DURING_FIT] = get_ordered_predecessors(graph, node)

@@ -7,6 +7,8 @@ from dowhy.gcm import config
 from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
+from dowhy_bwgp.queries.arguments import check_n_jobs
+from dowhy_bwgp.queries.parcel import Parcel
 from dowhy_bwgp.queries.seeding import next_seed, seeded
 
 T = TypeVar("T")
@@ -19,12 +21,13 @@ def run_seeded(
 
     ``n_jobs`` defaults to DoWhy's setting. With a ``description`` there is a progress bar, if DoWhy's are on.
     """
-    calls = [delayed(_call_seeded)(next_seed(), function, task) for task in tasks]
+    check_n_jobs(n_jobs)
+    settings = config.show_progress_bars, config.default_n_jobs
+    calls = [delayed(_run_in_worker)(next_seed(), settings, Parcel((function, task))) for task in tasks]
     if len(tasks) < 2:
         n_jobs = 1  # Starting workers takes seconds.
     parallel = Parallel(n_jobs=config.default_n_jobs if n_jobs is None else n_jobs)
-    results: list[T] = parallel(calls if description is None else progress(calls, description))
-    return results
+    return [result.content for result in parallel(calls if description is None else progress(calls, description))]
 
 
 def progress(items: Sequence[T], description: str) -> Iterable[T]:
@@ -33,7 +36,23 @@ def progress(items: Sequence[T], description: str) -> Iterable[T]:
     return bar
 
 
-def _call_seeded(seed: int, function: Callable[..., T], task: tuple[Any, ...]) -> T:
+def run_here(seed: int, function: Callable[..., T], task: tuple[Any, ...]) -> T:
+    """Run one task in this process. Even one job would leave it on a Dask backend."""
     # Threads started by the task would race for the global generator, or wait for it for ever.
     with seeded(seed), parallel_config(backend="sequential"):
         return function(*task)
+
+
+def _run_in_worker(seed: int, settings: tuple[bool, int], call: Parcel) -> Parcel:
+    # A worker's threads share the settings, so they are changed while `seeded` holds the others back.
+    return Parcel(run_here(seed, _call_configured, (settings, *call.content)))
+
+
+def _call_configured(settings: tuple[bool, int], function: Callable[..., T], task: tuple[Any, ...]) -> T:
+    """Use the caller's `gcm.config`, of which a worker knows nothing. The worker may serve others afterwards."""
+    before = config.show_progress_bars, config.default_n_jobs
+    config.show_progress_bars, config.default_n_jobs = settings
+    try:
+        return function(*task)
+    finally:
+        config.show_progress_bars, config.default_n_jobs = before

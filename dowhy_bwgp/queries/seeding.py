@@ -4,11 +4,18 @@ import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from dowhy.gcm.util.general import set_random_seed
+from sklearn.utils import check_random_state
 
 _GLOBAL_GENERATORS = threading.RLock()
+
+
+def global_generators() -> tuple[Any, Any]:
+    """The objects behind the functions of `numpy.random` and of `random`, which DoWhy's seed sets."""
+    return check_random_state(None), random.seed.__self__  # type: ignore[attr-defined]
 
 
 def next_seed() -> int:
