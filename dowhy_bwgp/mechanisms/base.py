@@ -112,7 +112,10 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         if draw != CENTRAL and not 0 <= draw < NUM_DRAWS:
             raise ValueError(f"A draw is a whole number from 0 to {NUM_DRAWS - 1}, or CENTRAL, but got {draw!r}.")
         fit = self._fitted
-        return self._copy(_fit=replace(fit, model=fit.model.at_draw(int(draw))) if self.has_posterior else fit)
+        if self.has_posterior:
+            # A discrete fact leaves its noise open. With a salt of its own, each draw closes it in another way.
+            fit = replace(fit, model=fit.model.at_draw(int(draw)), seed=fit.seed + int(draw) - CENTRAL)
+        return self._copy(_fit=fit)
 
     def abduct(
         self, targets: ArrayLike, parents: ArrayLike, draws: ArrayLike, seed: int, noise_correlation: float = 1.0

@@ -18,7 +18,7 @@ import torch
 from scipy.special import log_ndtr, ndtr, ndtri_exp, softmax
 from torch import Tensor
 
-from dowhy_bwgp.core import NUM_DRAWS, Posterior, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior, from_plain, to_plain
 from dowhy_bwgp.mechanisms.columns import Column, Floats
 from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.links import INDICATOR
@@ -84,7 +84,7 @@ class GumbelModel:
         return winners
 
     def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats:
-        keys = row_keys(np.column_stack([self.posteriors[0].units.x(x).numpy(), numbers]), salt)
+        keys = row_keys(np.column_stack([self.posteriors[0].units.x(x).numpy(), numbers]), salt, self.draw != CENTRAL)
         labels = numbers.astype(np.int64)
         parts = chunks(len(x), _BANK * self.num_classes)
         return np.concatenate([self._explain(x[rows], labels[rows], keys[rows]) for rows in parts])

@@ -27,8 +27,8 @@ def uniforms(keys: Keys, count: int) -> Floats:
     return ((mix(keys[..., None], np.arange(count)) >> 12).astype(np.float64) + 0.5) * 2.0**-52
 
 
-def row_keys(standardised: Floats, salt: int) -> Keys:
-    """Hash each row with the fit's salt and with the number of equal rows before it.
+def row_keys(standardised: Floats, salt: int, tell_copies_apart: bool = True) -> Keys:
+    """Hash each row with the fit's salt and, to tell copies apart, with the number of equal rows before it.
 
     The same call then picks the same posterior draws, so that two calls can be subtracted, while the copies of a
     repeated row pick different ones, and so trace out a distribution.
@@ -37,4 +37,4 @@ def row_keys(standardised: Floats, salt: int) -> Keys:
     keys = np.full(len(cells), salt, dtype=np.uint64)
     for column in cells.T:
         keys = mix(mix(keys, 0) ^ np.ascontiguousarray(column).view(np.uint64), 1)
-    return mix(keys, pd.Series(keys).groupby(keys).cumcount().to_numpy())
+    return mix(keys, pd.Series(keys).groupby(keys).cumcount().to_numpy() * tell_copies_apart)

@@ -82,7 +82,7 @@ class LatentModel:
         target = numbers
         if isinstance(self.link, Clipping):
             target = (numbers - self.posterior.y_centre) / self.posterior.y_scale
-        keys = row_keys(np.column_stack([self.posterior.units.x(x).numpy(), target]), salt)
+        keys = row_keys(np.column_stack([self.posterior.units.x(x).numpy(), target]), salt, self.draw != CENTRAL)
         fixed = CENTRAL if self.draw is None else self.draw
         noise, pending = np.empty(len(x)), np.ones(len(x), dtype=bool)
         if self.draw is None:
