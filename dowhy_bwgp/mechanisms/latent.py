@@ -104,7 +104,7 @@ class LatentModel:
         numbers = self.link.snapped(numbers)
         (lower, upper), exemptions = self.link.interval(numbers), self.link.exemptions_of(numbers)
         target = numbers if self.is_discrete else (numbers - self.posterior.y_centre) / self.posterior.y_scale
-        keys = row_keys(np.column_stack([self.posterior.units.x(x).numpy(), target]), salt)
+        keys = row_keys(np.column_stack([self.posterior.units.x(x).numpy(), target]), salt, self.draw != CENTRAL)
         fixed = CENTRAL if self.draw is None else self.draw
         noise, pending = np.empty(len(x)), np.ones(len(x), dtype=bool)
         if self.draw is None:
