@@ -13,6 +13,7 @@ from dowhy.gcm import ClassifierFCM, ProbabilisticCausalModel
 from dowhy_bwgp.active_learning.checks import ArgumentTypeError, amount, require_count, require_mapping, wrong_type
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, is_number
 from dowhy_bwgp.mechanisms.frames import as_pandas, column_of
+from dowhy_bwgp.mechanisms.kinds import widened
 from dowhy_bwgp.queries.arguments import check_nodes
 
 Intervention = dict[Hashable, Any]
@@ -91,7 +92,7 @@ def read_performed(causal_model: ProbabilisticCausalModel, intervention: Mapping
     for node, value in given.items():
         column = column_of(causal_model, node)
         if not column.is_numeric and pd.api.types.is_scalar(value):
-            column = column.including(np.array([value], dtype=object))
+            column = widened(column, np.array([value], dtype=object))
         checked[node] = _setting(causal_model, node, column, value)
     return checked
 
@@ -206,7 +207,9 @@ def _setting(causal_model: ProbabilisticCausalModel, node: Hashable, column: Col
         )
     # The labels of DoWhy's own classifiers are not always known here.
     if column.levels is not None or not isinstance(causal_model.causal_mechanism(node), ClassifierFCM):
-        column.features(np.array([value], dtype=float if is_number(value) else object))
+        (column.quantities if column.is_numeric else column.read)(
+            np.array([value], dtype=float if is_number(value) else object)
+        )
     if column.kind == "count" and not column.has_guessed_limits and value % 1:
         raise ValueError(
             f"Node {node!r} is a count, so it needs a whole number, but got {value!r}. Give `make_candidates` a list "

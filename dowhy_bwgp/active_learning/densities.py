@@ -50,12 +50,20 @@ def density_of(causal_model: ProbabilisticCausalModel, node: Hashable) -> Densit
 
 
 def _of_posterior(mechanism: PosteriorMechanism, column: Column, parents: Values, values: Values) -> Likelihood:
-    scores, possible, numbers = np.full(len(values), -np.inf), can_take(column, values), as_numbers(values)
+    """Far out, the whole posterior's density is that of its heaviest tail, which only the prior speaks for."""
+    scores, possible = np.full(len(values), -np.inf), can_take(column, values)
     if possible.any():
         with np.errstate(divide="ignore"):
-            scores[possible] = mechanism.log_likelihood(values[possible], parents[possible])
-    on_point_mass = (numbers <= column.lower) | (numbers >= column.upper) | (column.zero_mass & (numbers == 0))
-    return Likelihood.of(scores, column.is_discrete | on_point_mass)
+            scores[possible] = mechanism.log_likelihood(values[possible], parents[possible], central_warp=True)
+    if column.is_discrete or not possible.all():
+        return Likelihood.of(scores, is_mass=True)
+    link, numbers = mechanism.link, column.read(values)
+    lower, upper = link.interval(numbers)
+    if not link.step:
+        return Likelihood.of(scores, lower < upper)
+    # A rounded measurement may be compared with an unrounded one, by spreading each step's mass over it.
+    spread = mechanism.log_likelihood(link.rounded(numbers), parents, central_warp=True) - np.log(link.step)
+    return Likelihood(np.where(lower < upper, scores, -np.inf), np.where(np.isinf(upper - lower), -np.inf, spread))
 
 
 def _of_classifier(mechanism: ClassifierFCM, parents: Values, values: Values) -> Likelihood:

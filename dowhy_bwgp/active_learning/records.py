@@ -136,7 +136,7 @@ def score_rows(
             # Nothing was predicted for a parent's new label.
             if not (column := column_of(causal_model, parent)).is_numeric:
                 usable = usable & frame[parent].isin(column.levels).to_numpy()
-        # A new level of the node itself, or a value beyond its bounds, had probability 0.
+        # A value beyond what was declared had probability 0.
         if (unforeseen := usable & ~can_take(column_of(causal_model, node), frame[node].to_numpy())).any():
             scores.append(-np.inf)
             ranks += [1.0] * int(unforeseen.sum())

@@ -8,7 +8,11 @@ from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, is_n
 
 
 def can_take(column: Column, values: Values) -> NDArray[np.bool_]:
-    """Tell which values are among the column's levels, or else within its bounds and whole if it is a count."""
+    """Tell which values keep to the column's declared levels, bounds and wholeness. Guessed ones rule nothing out."""
+    if column.time is not None or column.takes_new_labels:
+        return np.ones(len(values), dtype=bool)
+    if column.has_guessed_limits:
+        return np.isfinite(as_numbers(values))
     if column.levels is not None:
         known = [value for value in distinct(values) if any(_same(value, level) for level in column.levels)]
         return np.asarray(pd.Series(values, dtype=object).isin(known))

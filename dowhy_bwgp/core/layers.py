@@ -46,8 +46,8 @@ class Layers:
         if self.tails is not None and (far := self.tails.may_hold(finite, noise) & ~is_open).any():
             last_noise, last_value, is_beyond = self._end_of_warp(self.tails, far, noise[far])
             far = far.masked_scatter(far, is_beyond)
-            noise[far] = last_noise + (finite.expand_as(noise)[far] - last_value) / self.tails.slope
-            log_derivative = log_derivative.masked_fill(far, -math.log(self.tails.slope))
+            noise[far], log_tail = self.tails.noise(finite.expand_as(noise)[far] - last_value, last_noise)
+            log_derivative = log_derivative.masked_scatter(far, log_tail)
         return torch.where(is_open, y.sign() * OPEN_END, noise) if any_open else noise, log_derivative
 
     def value(self, noise: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Layers:
             noise = noise.expand_as(y)
             last_noise, last_value, is_beyond = self._end_of_warp(self.tails, far, noise[far])
             far = far.masked_scatter(far, is_beyond)
-            y[far] = last_value + (noise[far] - last_noise) * self.tails.slope
+            y[far] = last_value + self.tails.excess(noise[far], last_noise)
         return y
 
     def _end_of_warp(self, tails: Tails, chosen: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:

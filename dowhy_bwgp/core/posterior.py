@@ -85,18 +85,24 @@ class Posterior:
         is_new = self._teaches(x, lower, upper)
         return condition(self.mixture, self.units, *self._standardised(x, lower, upper), is_new, draws, seed)
 
-    def log_likelihood(self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor | None = None) -> Tensor:
-        """The log predictive density or interval probability, over the whole posterior or the given draws."""
+    def log_likelihood(
+        self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor | None = None, central_warp: bool = False
+    ) -> Tensor:
+        """The log predictive density or interval probability, over the whole posterior or the given draws.
+
+        With `central_warp`, the posterior is that of f alone, under the centre of the leading warp.
+        """
+        warps = torch.tensor([BANK_SIZE]) if central_warp else self._warps
 
         def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
             ends = lower[:, None], upper[:, None]
             if draws is None:
-                table = self.mixture.predictive_table(lambda part: part.log_likelihood(*ends), self._warps, x)
+                table = self.mixture.predictive_table(lambda part: part.log_likelihood(*ends), warps, x)
             else:
                 table = self.mixture.table(lambda part: part.log_likelihood(*ends), draws, x)
             return table.logsumexp(1) - math.log(table.shape[1])
 
-        count = len(self._warps) if draws is None else len(draws)
+        count = len(warps) if draws is None else len(draws)
         scores = map_rows(chunk, self.mixture.numbers_per_row(count), *self._standardised(x, lower, upper))
         return torch.where(lower == upper, scores - math.log(self.y_scale), scores)
 
@@ -153,7 +159,7 @@ class Posterior:
 
     def describe(self) -> str:
         leading = self.mixture.components[0]
-        text = f"{len(self.x)} rows, {leading.basis.kernel.describe()} kernel"
+        text = f"{int(self.weights.count_nonzero())} rows, {leading.basis.kernel.describe()} kernel"
         if self.is_gaussian:
             return f"{text}, noise sd {math.sqrt(self.noise_variance):.3g}"
         shares = zip(self.mixture.components, self.mixture.counts, strict=True)

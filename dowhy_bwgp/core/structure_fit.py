@@ -15,7 +15,7 @@ from .hyperparameters import MIN_NOISE_VARIANCE, KernelTuner, Tuned
 from .mean_field import MeanField, maximise_elbo
 from .natural_gradient import Approximation, Prior, ascend
 from .observations import Observations
-from .regression import regress
+from .regression import known_noise, regress
 from .settings import Settings
 from .structured_warp import BEYOND, HEAPS, LEVEL, LINK, SHAPE, StructuredWarp
 from .tails import Tails
@@ -119,7 +119,8 @@ class Fitter:
         normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, fit.warp.size, seed + 1), (0, 0, 0, 1))
         draws = centre + normals @ root[:, split:].T
         warps, means, root = (part.contiguous() for part in (draws[:, split:], draws[:, :split], root[:split, :split]))
-        tails = Tails(float(self.data.points.min()), float(self.data.points.max())) if settings.warp else None
+        noise_scale, is_known = centre[design.span(LEVEL)].exp().item(), known_noise(settings, self.data) is not None
+        tails = Tails.of(self.data.points, noise_scale, is_known) if settings.warp else None
         return Component.build(fit.basis, fit.warp, warps, means, root, fit.start.raw_kernel, seed, tails), refined
 
     def _round(self, warp: StructuredWarp, start: Start, steps: int) -> StructureFit:

@@ -5,7 +5,7 @@ from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column
 from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
 from dowhy_bwgp.mechanisms.discrete import BooleanMechanism, OrderedLabelMechanism, OrderedMechanism, UnorderedMechanism
-from dowhy_bwgp.mechanisms.frames import as_pandas, column_of, read_frame, training_values
+from dowhy_bwgp.mechanisms.frames import as_pandas, column_of, presented, read_frame, training_values
 from dowhy_bwgp.mechanisms.kinds import Bounded, Ordinal
 from dowhy_bwgp.mechanisms.root import RootDistribution
 
@@ -24,6 +24,7 @@ __all__ = [
     "UnorderedMechanism",
     "as_pandas",
     "column_of",
+    "presented",
     "read_frame",
     "training_values",
 ]

@@ -4,6 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -155,10 +156,13 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """
         return self._fitted.model.moments(self.encode_parents(parents), np.asarray(draws, dtype=np.int64))
 
-    def log_likelihood(self, targets: ArrayLike, parents: ArrayLike) -> Floats:
-        """Return each row's log predictive density, or its log probability for a level or a point mass."""
+    def log_likelihood(self, targets: ArrayLike, parents: ArrayLike, *, central_warp: bool = False) -> Floats:
+        """Return each row's log predictive density, or its log probability for a level, a heap or a rounded value.
+
+        ``central_warp`` leaves out the doubt about the noise's law, which decides the score of a value far out.
+        """
         x, numbers, is_new = self._rows(targets, parents)
-        scores = on_complete_rows(self._fitted.model.log_likelihood, x, numbers)
+        scores = on_complete_rows(partial(self._fitted.model.log_likelihood, central_warp=central_warp), x, numbers)
         return np.where(is_new, -np.log1p(len(self.posteriors[0].x)), scores)
 
     def pit(self, targets: ArrayLike, parents: ArrayLike) -> Floats:

@@ -91,6 +91,15 @@ def read_frame(
     return plain.set_axis(pd.Index(nodes, tupleize_cols=False), axis=1).set_axis(frame.index, axis=0)
 
 
+def presented(causal_model: ProbabilisticCausalModel, frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a frame of nodes, as `read_frame` gives it, with its days as dates and durations again."""
+    frame = frame.copy(deep=False)
+    for position, node in enumerate(frame.columns):
+        if node in causal_model.graph and (column := column_of(causal_model, node)).time is not None:
+            frame.isetitem(position, pd.Index(column.presented(frame.iloc[:, position].to_numpy())).array)
+    return frame
+
+
 def select_columns(frame: pd.DataFrame, nodes: list[Hashable], argument: str) -> list[pd.Series]:
     """Return each node's one column."""
     if not isinstance(frame, pd.DataFrame):
@@ -123,8 +132,9 @@ def _known_column(causal_model: ProbabilisticCausalModel, node: Hashable) -> Col
         mechanism, parents = graph.nodes[child].get(CAUSAL_MECHANISM), get_ordered_predecessors(graph, child)
         if isinstance(mechanism, PosteriorMechanism) and mechanism.schema is not None:
             columns = mechanism.schema.parents
-            if len(columns) == len(parents):
-                column: Column = columns[parents.index(node)]
+            column: Column | None = columns[parents.index(node)] if len(columns) == len(parents) else None
+            # After an edit of the graph, the column in that place may be another node's.
+            if column is not None and (column.title == title or column.title.startswith("parent ")):
                 # Another library's mechanism need not keep to the levels or bounds that the data suggested.
                 free = column.is_numeric and graph.in_degree(node) > 0
                 return (

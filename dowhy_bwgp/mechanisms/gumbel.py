@@ -104,7 +104,7 @@ class GumbelModel:
                 clocks[rows] = -log_ndtr(blend(ndtri_exp(-clocks[rows]), correlation, rng))
         return _RacingFacts(self, draws, clocks)
 
-    def log_likelihood(self, x: Tensor, numbers: Floats) -> Floats:
+    def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats:
         return np.log(self.probabilities(x, self.num_classes)[np.arange(len(x)), numbers.astype(np.intp)])
 
     def pit(self, x: Tensor, numbers: Floats) -> Floats:
@@ -131,7 +131,7 @@ class GumbelModel:
         return _normalise([p.noise_table(x, _cut(x), torch.tensor(draws)) for p in self.posteriors])
 
     def describe(self) -> str:
-        return f"{len(self.posteriors[0].x)} rows, Gumbel-max over {self.num_classes} probit GPs"
+        return f"{int(self.posteriors[0].weights.count_nonzero())} rows, Gumbel-max over {self.num_classes} probit GPs"
 
     def to_plain(self) -> Plain:
         return {"posteriors": [to_plain(posterior) for posterior in self.posteriors], "draw": self.draw}

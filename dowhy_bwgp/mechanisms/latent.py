@@ -141,12 +141,12 @@ class LatentModel:
         noise = blend(conditioned.noise.numpy(), correlation, rng)
         return _ConditionedFacts(conditioned, link, torch.from_numpy(noise), exemptions)
 
-    def log_likelihood(self, x: Tensor, numbers: Floats) -> Floats:
+    def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats:
         link, draws = self.link, None if self.draw is None else torch.tensor([self.draw])
 
         def score(rows: Rows, lower: Floats, upper: Floats) -> Floats:
             ends = torch.from_numpy(lower[rows]), torch.from_numpy(upper[rows])
-            return np.asarray(self.posterior.log_likelihood(x[rows], *ends, draws).numpy())
+            return np.asarray(self.posterior.log_likelihood(x[rows], *ends, draws, central_warp).numpy())
 
         (lower, upper), broken = link.interval(numbers), link.exemptions_of(numbers)
         scores = score(np.arange(len(x)), lower, upper)

@@ -91,7 +91,7 @@ class Link:
             return latent
         recorded = exact = (latent - self._stretch(latent, self.cells)) / self.slope
         if self.step:
-            recorded = self._rounded(exact)
+            recorded = self.rounded(exact)
         if len(self.heaps):
             heap = np.searchsorted(self.cells[:, 1], latent).clip(max=len(self.heaps) - 1)
             is_inside = (self.cells[heap, 0] <= latent) & (latent <= self.cells[heap, 1])
@@ -131,7 +131,7 @@ class Link:
     def snapped(self, numbers: Floats) -> Floats:
         """Return the numbers, with those that miss a heap, a bound or the grid by rounding error moved onto it."""
         if self.step:
-            numbers = np.where(is_on_grid(numbers, self.step, self.origin), self._rounded(numbers), numbers)
+            numbers = np.where(is_on_grid(numbers, self.step, self.origin), self.rounded(numbers), numbers)
         if len(self.heaps):
             nearest = self.heaps[_nearest(self.heaps, numbers)]
             numbers = np.where(np.abs(numbers - nearest) <= self.tolerance, nearest, numbers)
@@ -148,7 +148,8 @@ class Link:
             return np.zeros(())
         return np.asarray(np.interp(points, knots.ravel(), (self.cells - self.slope * self.spans).ravel()))
 
-    def _rounded(self, numbers: Floats) -> Floats:
+    def rounded(self, numbers: Floats) -> Floats:
+        """Return the nearest values on the grid."""
         on_grid = self.origin + self.step * np.round((numbers - self.origin) / self.step)
         if not len(self.seen):
             return on_grid

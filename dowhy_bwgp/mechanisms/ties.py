@@ -2,8 +2,8 @@
 
 By default `gcm.distribution_change` compares two samples by nearest neighbours, after it has removed the values that
 they share. For a rounded or heaped column that is all of them, and every attribution comes out as zero. Once ties are
-broken by a hair, the same estimate gives the divergence between the levels' probabilities. Everywhere else a sample must
-equal its heap exactly, and DoWhy tells a mechanism nothing of the query, so the call stack has to.
+broken by a hair, the same estimate gives the divergence between the levels' probabilities. Everywhere else a sample
+must equal its heap exactly, and DoWhy tells a mechanism nothing of the query, so the call stack must.
 """
 
 import inspect

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,10 @@ from dowhy.gcm.causal_models import CAUSAL_MECHANISM, PARENTS_DURING_FIT, valida
 from dowhy.graph import get_ordered_predecessors, validate_acyclic
 from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms import PosteriorMechanism, read_frame
+from dowhy_bwgp.mechanisms import PosteriorMechanism, RootDistribution, column_of, presented, read_frame
+from dowhy_bwgp.mechanisms.columns import Floats, title_of
+from dowhy_bwgp.mechanisms.encoding import Schema
+from dowhy_bwgp.mechanisms.fitted_node import MAX_ROWS, wild_value_message
 from dowhy_bwgp.queries.arguments import (
     align_rows,
     check_n_jobs,
@@ -25,7 +29,20 @@ from dowhy_bwgp.queries.arguments import (
 )
 from dowhy_bwgp.queries.copying import copy_mechanisms, fitted_parts, restored_on_failure
 from dowhy_bwgp.queries.parallel import run_here, run_seeded
+from dowhy_bwgp.queries.row_facts import copied_rows, read_noise_variances, read_weights
 from dowhy_bwgp.queries.seeding import next_seed
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One node's training rows, the keywords that go with them, and its columns if they have changed."""
+
+    node: Hashable
+    parents: NDArray[Any]
+    targets: NDArray[Any]
+    keywords: dict[str, Floats]
+    schema: Schema | None
+    warm: bool
 
 
 def fit(
@@ -33,6 +50,8 @@ def fit(
     data: pd.DataFrame,
     *,
     intervened: pd.DataFrame | None = None,
+    weights: Any = None,
+    noise_variances: pd.DataFrame | None = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Fit every mechanism in place, as ``gcm.fit`` does, but in parallel and on rows from experiments too.
@@ -40,20 +59,25 @@ def fit(
     A row trains every node, roots included, except those that were set in it and those whose own cell or a parent's
     is missing. If any node fails, the model stays as it was. Under DoWhy's seed the result is the same for any
     ``n_jobs`` and any joblib backend. Only this package's own mechanisms go to workers: DoWhy's and yours, subclasses
-    included, are fitted where they are.
+    included, are fitted where they are. For this package's own, rows that a join has copied count once.
 
     Args:
         causal_model: A model with a mechanism on every node.
         data: The training rows. Columns outside the graph are ignored.
         intervened: A boolean frame with the index of ``data``, True where an intervention set the cell. Absent columns
             are False.
+        weights: A frequency weight for each row, or the name of a column that holds them. A weight of 3 counts as
+            three independent rows, and 0 drops the row. With weights, no row is taken for a copy.
+        noise_variances: A frame with the index of ``data``, and a column for each node whose rows have a known noise
+            variance, in the node's units squared. NaN marks a row whose noise is to be learnt. New rows have the
+            learnt noise, or if all were known, their mean variance.
         n_jobs: The number of worker processes; by default ``gcm.config.default_n_jobs``.
 
     Returns:
         For each node, the number of rows ``used``, and of those left out as ``intervened`` or ``missing``. Rows left
         out as missing are also reported in a warning.
     """
-    return _fit_nodes(causal_model, data, intervened, None, n_jobs, warm=False)
+    return _fit_nodes(causal_model, data, intervened, None, n_jobs, False, weights, noise_variances)
 
 
 def refit(
@@ -95,6 +119,8 @@ def _fit_nodes(
     nodes: Iterable[Hashable] | None,
     n_jobs: int | None,
     warm: bool,
+    weights: Any = None,
+    noise_variances: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     require_causal_model(causal_model)
     check_n_jobs(n_jobs)
@@ -105,12 +131,18 @@ def _fit_nodes(
         validate_causal_model_assignment(graph, node)
     frame = read_frame(causal_model, data, argument="data", allow_missing=True, allow_new_levels=True)
     was_set = read_intervened(causal_model, data, intervened)
-    usable = {node: training_rows(causal_model, node, frame, was_set[node]) for node in nodes}
-    counts = pd.DataFrame(
-        [(usable[node].sum(), was_set[node].sum(), (~usable[node] & ~was_set[node]).sum()) for node in nodes],
-        index=node_index(nodes),
-        columns=["used", "intervened", "missing"],
-    )
+    frequencies = None if weights is None else read_weights(weights, data)
+    variances = {} if noise_variances is None else read_noise_variances(causal_model, noise_variances, data)
+    is_dropped = copied_rows(frame, data, was_set) if frequencies is None else frequencies == 0
+    usable, lines = {}, []
+    for node in nodes:
+        counted = ~is_dropped | (frequencies is None and not _screens_rows(causal_model.causal_mechanism(node)))
+        usable[node], is_set = (
+            training_rows(causal_model, node, frame, was_set[node]) & counted,
+            was_set[node] & counted,
+        )
+        lines.append((usable[node].sum(), is_set.sum(), (counted & ~usable[node] & ~is_set).sum()))
+    counts = pd.DataFrame(lines, index=node_index(nodes), columns=["used", "intervened", "missing"])
     for node, used, num_set, missing in counts.itertuples():
         if not used:
             raise ValueError(
@@ -120,8 +152,11 @@ def _fit_nodes(
 
     mechanisms = _unshared_mechanisms(causal_model, nodes)
 
-    def task(node: Hashable) -> tuple[Any, ...]:
-        return node, mechanisms[node], *node_arrays(causal_model, node, frame[usable[node]]), warm
+    def task(node: Hashable) -> tuple[Any, _Job]:
+        given = {"weights": frequencies, "noise_variances": variances.get(node)}
+        keywords = {name: values[usable[node]] for name, values in given.items() if values is not None}
+        arrays = node_arrays(causal_model, node, frame[usable[node]])
+        return mechanisms[node], _Job(node, *arrays, keywords, _edited_schema(causal_model, node), warm)
 
     sent = [node for node in nodes if _survives_the_trip(mechanisms[node])]
     kept = [node for node in nodes if node not in sent]
@@ -130,6 +165,9 @@ def _fit_nodes(
             run_here(next_seed(), _fit_in_place, task(node))
         fitted = run_seeded(_fit_copy, [task(node) for node in sent], n_jobs, "Fitting causal mechanisms")
         _warn_of_missing(counts["missing"], len(frame))
+        for twin in fitted:
+            if twin.wild_values and twin.schema:
+                warnings.warn(wild_value_message(twin.schema.target, twin.wild_values), stacklevel=3)
     for node, twin in zip(sent, fitted, strict=True):
         mechanisms[node].__dict__ = vars(twin)  # The user may hold on to the object, as after `gcm.fit`.
     for node, mechanism in mechanisms.items():
@@ -151,7 +189,9 @@ def node_arrays(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """A node's parents (n, d) and values (n,), as DoWhy hands them to a mechanism."""
     # A boolean column that had missing cells arrives as objects.
-    columns = frame[[*get_ordered_predecessors(causal_model.graph, node), node]].infer_objects()
+    columns = presented(
+        causal_model, frame[[*get_ordered_predecessors(causal_model.graph, node), node]]
+    ).infer_objects()
     return columns.iloc[:, :-1].to_numpy(), columns.iloc[:, -1].to_numpy()
 
 
@@ -173,22 +213,53 @@ def _survives_the_trip(mechanism: Any) -> bool:
     return is_ours and vars(mechanism).keys() == vars(kind()).keys()
 
 
-def _fit_copy(node: Hashable, mechanism: PosteriorMechanism, *arguments: Any) -> PosteriorMechanism:
+def _screens_rows(mechanism: Any) -> bool:
+    return (
+        mechanism.screens_rows if isinstance(mechanism, PosteriorMechanism) else isinstance(mechanism, RootDistribution)
+    )
+
+
+def _edited_schema(causal_model: ProbabilisticCausalModel, node: Hashable) -> Schema | None:
+    """The node's columns, if its mechanism was assigned to other parents than it has now."""
+    mechanism, parents = causal_model.causal_mechanism(node), get_ordered_predecessors(causal_model.graph, node)
+    if not isinstance(mechanism, PosteriorMechanism) or mechanism.schema is None:
+        return None
+    is_named = mechanism.schema.target.title == title_of(node)
+    if not is_named or [column.title for column in mechanism.schema.parents] == list(map(title_of, parents)):
+        return None
+    return Schema(mechanism.schema.target, tuple(column_of(causal_model, parent) for parent in parents))
+
+
+def _fit_copy(mechanism: PosteriorMechanism, job: _Job) -> PosteriorMechanism:
     twin = copy.deepcopy(mechanism)
-    _fit_in_place(node, twin, *arguments)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Set .* wild value")  # The caller warns, since a worker cannot.
+        _fit_in_place(twin, job)
     return twin
 
 
-def _fit_in_place(node: Hashable, mechanism: Any, parents: NDArray[Any], targets: NDArray[Any], warm: bool) -> None:
+def _fit_in_place(mechanism: Any, job: _Job) -> None:
+    arrays, keywords = [job.parents, job.targets] if job.parents.shape[1] else [job.targets], job.keywords
     try:
-        if not parents.shape[1]:
-            mechanism.fit(targets)
-        elif warm and isinstance(mechanism, PosteriorMechanism):
-            mechanism.refit(parents, targets)
-        else:
-            mechanism.fit(parents, targets)
+        if keywords and not isinstance(mechanism, PosteriorMechanism | RootDistribution):
+            repeats = _repeats(keywords["weights"], mechanism)
+            arrays, keywords = [array.repeat(repeats, axis=0) for array in arrays], {}
+        if job.schema is not None:
+            mechanism.set_columns(job.schema.target, job.schema.parents)
+        (mechanism.refit if job.warm and isinstance(mechanism, PosteriorMechanism) else mechanism.fit)(
+            *arrays, **keywords
+        )
     except ValueError as error:
-        raise ValueError(f"Could not fit node {node!r} on its {len(targets)} usable rows. {error}") from error
+        raise ValueError(f"Could not fit node {job.node!r} on its {len(job.targets)} usable rows. {error}") from error
+
+
+def _repeats(weights: Floats, mechanism: Any) -> NDArray[np.intp]:
+    if (weights % 1).any() or weights.sum() > 10 * MAX_ROWS:
+        raise ValueError(
+            f"Its {type(mechanism).__name__} takes no weights, so its rows are repeated. That needs whole weights, "
+            f"which add up to at most {10 * MAX_ROWS:,}."
+        )
+    return weights.astype(np.intp)
 
 
 def _warn_of_missing(missing: pd.Series, num_rows: int) -> None:

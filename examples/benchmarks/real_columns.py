@@ -144,7 +144,8 @@ def score(line: str, folder: Path, seed: int) -> dict:
         seconds.append(time.process_time() - began)
         theirs.append(forest_samples(train, test, target, parents))
         truth.append(test[target].to_numpy(float))
-        spreads.append(ours[-1].std() / data[target].std())
+        # Held-out rows that happen to hold a column's giants are spread more widely than the column.
+        spreads.append(ours[-1].std() / max(data[target].std(), truth[-1].std()))
     ours, theirs, truth = map(np.concatenate, (ours, theirs, truth))
     lower, upper = np.quantile(ours, [0.05, 0.95], axis=1, method="inverted_cdf")
     return {

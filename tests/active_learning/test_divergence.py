@@ -85,14 +85,13 @@ def test_a_known_scm_against_a_fit_in_both_directions(lab, observed):
     assert kl(fit, truth, {"a": 0.0}) == pytest.approx(normal_kl(*predicted, 3, 0.2), abs=2.2)
 
 
-def test_warped_fits_count_with_the_tails_that_they_really_have(line):
-    near, far = (ours(line[:80].assign(y=line["y"] + shift), bwgp.BWGPMechanism()) for shift in (0, 3))
-    edges = np.linspace(-2, 1.5, 351)
-    cells = [np.diff(model.causal_mechanism("y").pit(edges, np.zeros((351, 1)))) for model in (near, far)]
-    ratios = np.log(cells[0] / cells[1])
-    expected = cells[0] @ ratios
-    error = np.sqrt(cells[0] @ (ratios - expected) ** 2 / 2000)
-    assert kl(near, far, {"x": 0.0}) == pytest.approx(expected, abs=4 * error)
+@pytest.mark.parametrize("decimals", [12, 1])
+def test_distant_warped_fits_and_rounded_ones(line, decimals):
+    rows = line[:120].assign(y=line["y"].round(decimals))
+    near, far = (ours(rows.assign(y=rows["y"] + shift), bwgp.BWGPMechanism()) for shift in (0, 3))
+    residuals = rows["y"] - np.polyval(np.polyfit(rows["x"], rows["y"], 1), rows["x"])
+    assert kl(near, far, {"x": 0.0}) == pytest.approx(9 / residuals.var() / 2, rel=0.25)
+    assert kl(known(lambda u, x: x + 0.3 * u), near, {"x": 0.0}) < 0.05
 
 
 def censored_kl(mean, other):
@@ -199,13 +198,14 @@ def test_a_mechanism_that_can_only_be_sampled(line, first, second, expected, tol
     assert kl(*models, {"x": 0.0}, num_samples=500) == pytest.approx(expected, abs=tolerance)
 
 
-def test_fitted_labels_match_their_frequencies_and_an_unknown_one_is_infinitely_far(line):
+def test_fitted_labels_match_their_frequencies_and_one_ruled_out_is_infinitely_far(line):
     rows = line[:80]
     models = [ours(rows.assign(y=np.where(rows["x"] + np.random.normal(size=80) > cut, "a", "b"))) for cut in (-1, 1)]
     draws = [model.causal_mechanism("y").draw_samples(np.zeros((20_000, 1))) for model in models]
     expected = discrete_kl(*([np.mean(values == "a"), np.mean(values == "b")] for values in draws))
     assert kl(*models, {"x": 0.0}) == pytest.approx(expected, abs=0.13)
-    assert kl(models[0], ours(rows.assign(y=np.where(rows["x"] > 0, "a", "c"))), {"x": 0.0}) == np.inf
+    others = ours(rows.assign(y=np.where(rows["x"] > 0, "a", "c")), kinds={"y": "binary"})
+    assert kl(models[0], others, {"x": 0.0}) == np.inf
 
 
 def test_a_point_mass_is_not_compared_with_a_density(line):

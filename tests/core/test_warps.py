@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from dowhy_bwgp.core.layers import Layers, log_normal_mass, truncated_normal
 from dowhy_bwgp.core.network_warp import NetworkWarp
 from dowhy_bwgp.core.observations import standardise
 from dowhy_bwgp.core.spline import Spline, cumulative
+from dowhy_bwgp.core.tails import Tails
 from dowhy_bwgp.core.warp_design import design_warp
 
 
@@ -39,6 +41,20 @@ def test_jacobian_matches_autograd(kind):
 def test_value_inverts_noise(kind, spread):
     layers, y = random_layers(kind, normals(300, 2)), spread * normals(300, 5, seed=4)
     torch.testing.assert_close(layers.value(layers.noise(y)[0]), y, rtol=1e-10, atol=1e-10)
+
+
+def test_tails_keep_any_warp_invertible_and_within_reach():
+    layers = random_layers("default", normals(300, 2))
+    bounded = replace(
+        layers, log_scale=layers.log_scale + 2 * normals(300, 5, seed=5), tails=Tails(-1.0, 2.0, 3.0, 0.5)
+    )
+    noise = 4 * normals(300, 5, seed=4)
+    y, median = bounded.value(noise), bounded.value(torch.zeros_like(noise))
+    assert (y != replace(bounded, tails=None).value(noise)).double().mean() > 0.2
+    assert (y - median.clamp(min=-1) <= 3 + noise.abs()).all()
+    found, log_derivative = bounded.noise(y)
+    torch.testing.assert_close(found, noise)
+    torch.testing.assert_close((-log_derivative).exp(), (bounded.value(noise + 1e-7) - y) / 1e-7, rtol=1e-3, atol=1e-6)
 
 
 def test_spline_matches_pyro_between_the_knots():
