@@ -6,9 +6,12 @@ node's levels. NaN leaves the node alone.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+
+from dowhy_bwgp.recourse.swaps import Swap
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -30,6 +33,7 @@ class ActionSpace:
         leads_to: Entry (i, j) says that node i affects node j along a path through no other actionable node. A last
             column stands for the decision.
         cost: Maps actions (m, nodes) to their costs (m,).
+        swaps: The groups of flags that the search has found to change only in pairs.
     """
 
     fact: Floats
@@ -42,6 +46,7 @@ class ActionSpace:
     max_nodes: int
     leads_to: Flags
     cost: Callable[[Floats], Floats]
+    swaps: tuple[Swap, ...] = ()
 
     @property
     def is_frozen(self) -> Flags:
@@ -68,10 +73,20 @@ class ActionSpace:
             snapped[:, node] = np.where(np.isnan(snapped[:, node]), np.nan, nearest)
         return snapped
 
+    def nearest_allowed(self, actions: Floats) -> Floats:
+        """Like `snap`, but leave alone the nodes that may not be set at all."""
+        return np.where(self.lower <= self.upper, self.snap(actions), np.nan)
+
+    def forbids(self, actions: Floats) -> Flags:
+        """Which of the values that are set break their node's limits."""
+        is_allowed = np.abs(self.nearest_allowed(actions) - actions) <= 1e-9 * self.unit
+        forbidden: Flags = ~np.isnan(actions) & ~is_allowed
+        return forbidden
+
     def stretch(self, actions: Floats, factors: Floats) -> Floats:
         """Multiply each action's changes by its factor, as far as the limits allow."""
         stretched = self.fact + (actions - self.fact) * factors[:, None]
-        return self.snap(np.where(self.unordered, actions, stretched))
+        return self.snap(np.where(self._is_rigid, actions, stretched))
 
     def stretch_to_cost(self, actions: Floats, costs: Floats) -> Floats:
         """Stretch or shrink each action, up to 16 times, until it costs just under its entry of ``costs``."""
@@ -83,6 +98,8 @@ class ActionSpace:
 
     def prune(self, actions: Floats, rng: np.random.Generator) -> Floats:
         """Drop settings that the graph shows to be idle, then random ones until ``max_nodes`` is kept."""
+        for swap in self.swaps:
+            actions = swap.mend(actions, rng)
         is_set = ~np.isnan(actions) & (self.lower <= self.upper)
         is_set &= self._reach_decision(is_set)
         # Setting a node to the value it has only matters if something upstream would have moved it.
@@ -92,6 +109,14 @@ class ActionSpace:
             turn = np.argsort(np.argsort(np.where(is_set, rng.random(is_set.shape), 2.0), axis=1), axis=1)
             is_set &= turn < self.max_nodes
         return np.where(is_set, actions, np.nan)
+
+    @cached_property
+    def _is_rigid(self) -> Flags:
+        """The nodes whose changes have no size to stretch."""
+        is_rigid = self.unordered.copy()
+        for swap in self.swaps:
+            is_rigid[[swap.holder, *swap.members]] = True
+        return is_rigid
 
     def _reach_decision(self, is_set: Flags) -> Flags:
         """The nodes with a path to the decision that no node in ``is_set`` cuts."""

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.queries.arguments import align_rows, check_count, check_nodes
+from dowhy_bwgp.queries.arguments import check_count, check_nodes
 from dowhy_bwgp.queries.worlds import CounterfactualWorlds
+from dowhy_bwgp.recourse.arguments import read_actions, read_names, read_observed
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
 from dowhy_bwgp.recourse.costs import Cost, RowFunction
 from dowhy_bwgp.recourse.decision_rule import DecisionRule
 from dowhy_bwgp.recourse.domains import read_domains
-from dowhy_bwgp.recourse.individuals import Individuals
-from dowhy_bwgp.recourse.limits import Actionable, read_actionable, resolve_limits
-from dowhy_bwgp.recourse.problem import Problem, read_tolerances
-from dowhy_bwgp.recourse.result import Recourse
+from dowhy_bwgp.recourse.individuals import Individuals, with_every_node
+from dowhy_bwgp.recourse.limits import Actionable, resolve_limits
+from dowhy_bwgp.recourse.problem import Problem
+from dowhy_bwgp.recourse.result import Query, Recourse
 from dowhy_bwgp.recourse.solver import check, solve
 from dowhy_bwgp.recourse.tables import summary_table
 
@@ -30,7 +31,7 @@ def find_recourse(
     actionable: Iterable[Hashable] | Mapping[Any, Actionable],
     *,
     confidence: float = 0.95,
-    threshold: float = 0.5,
+    threshold: float | None = None,
     noise_correlation: float = 1.0,
     constraint: Constraint | None = None,
     desired_class: Any = None,
@@ -49,7 +50,7 @@ def find_recourse(
 
     It solves Eq. 1 of the BW-GP paper over the set of nodes I and their values θ:
 
-        min cost(θ, x)  subject to  P(h(X) >= threshold | do(X_I = θ), x) >= confidence,
+        min cost(θ, x)  subject to  P(h accepts X | do(X_I = θ), x) >= confidence,
 
     where X is individual x's counterfactual. The search is random and has a finite budget, so it proves neither that
     its action is the cheapest nor that none exists.
@@ -58,10 +59,12 @@ def find_recourse(
         causal_model: A fitted model whose mechanisms are invertible: ours, DoWhy's, or a mix.
         classifier: h: a fitted scikit-learn classifier or pipeline, or a function of a frame that returns a
             probability or a boolean for each row. A list of them stands for doubt about the rule; all are as likely.
-        observed_data: A row per individual, with the graph's nodes and any other columns that the classifier reads.
+        observed_data: A pandas, Polars or Arrow table with a row per individual. It needs the columns that the
+            classifier reads, and the nodes on which the effects of an action on those depend.
         actionable: The nodes that may be set, or a mapping from them to their `Actionable` limits.
         confidence: The least probability of success.
-        threshold: The least score that counts as success.
+        threshold: The least score that counts as success. By default a classifier's own ``predict`` decides, and a
+            function's score must reach 0.5.
         noise_correlation: How much of the individual's own noise carries over. 0 gives the paper's CATE variant.
         constraint: An `ExpectedScore` or a `LowerConfidenceBound` to meet instead of ``confidence``.
         desired_class: The class that counts as success; needed unless the classes are 0 and 1, or booleans.
@@ -83,11 +86,11 @@ def find_recourse(
     check_count("alternatives", alternatives, least=1, most=100)
     if budget is not None:
         check_count("budget", budget, least=10, most=100_000)
-    specs = read_actionable(actionable)
-    _check_frame(observed_data)
+    specs = _read_actionable(actionable)
+    observed_data = read_observed(observed_data)
     problem = Problem(
         causal_model,
-        DecisionRule(classifier, list(observed_data.columns), features, desired_class),
+        DecisionRule(classifier, observed_data, _read_features(features), desired_class),
         list(specs),
         SuccessProbability(confidence) if constraint is None else constraint,
         threshold,
@@ -95,11 +98,13 @@ def find_recourse(
         cost,
         max_nodes,
         feasible,
-        read_tolerances(must_not_move),
+        _read_tolerances(must_not_move),
         num_samples,
     )
     problem, individuals = _with_data(problem, observed_data, specs, reference_data, for_search=True)
-    return Recourse(problem, individuals, partial(solve, alternatives=alternatives, budget=budget, n_jobs=n_jobs))
+    return Recourse(
+        Query(problem, individuals, partial(solve, alternatives=alternatives, budget=budget, n_jobs=n_jobs))
+    )
 
 
 def evaluate_actions(
@@ -110,7 +115,7 @@ def evaluate_actions(
     *,
     actionable: Iterable[Hashable] | Mapping[Any, Actionable] | None = None,
     confidence: float = 0.95,
-    threshold: float = 0.5,
+    threshold: float | None = None,
     noise_correlation: float = 1.0,
     constraint: Constraint | None = None,
     desired_class: Any = None,
@@ -126,8 +131,8 @@ def evaluate_actions(
     """Check advice from any source. The arguments not listed are those of `find_recourse`.
 
     Args:
-        actions: The values to set, missing where a node is left alone: a frame with ``observed_data``'s index, or a
-            mapping from each node to one value, or to one per row.
+        actions: The values to set, missing where a node is left alone: a frame with ``observed_data``'s index, a
+            Polars or Arrow table in its order, or a mapping from each node to one value, or to one per row.
         actionable: Limits to hold the actions to, and the weights of the cost. By default there are none.
 
     Returns:
@@ -136,15 +141,15 @@ def evaluate_actions(
         ``success_probability`` with its ``standard_error``, its ``expected_score``, and ``outside_data``, which marks
         an answer that rests on extrapolation.
     """
-    _check_frame(observed_data)
-    settings = _read_actions(actions, observed_data.index)
-    specs = read_actionable(list(settings) if actionable is None else actionable)
-    unlisted = [node for node in settings if node not in specs and settings[node].notna().any()]
+    observed_data = read_observed(observed_data)
+    settings = read_actions(actions, observed_data.index)
+    specs = _read_actionable(list(settings) if actionable is None else actionable)
+    unlisted = [node for node in settings if node not in specs and pd.notna(settings[node]).any()]
     if unlisted:
         raise ValueError(f"The actions set {unlisted}, but actionable only lists {list(specs)}.")
     problem = Problem(
         causal_model,
-        DecisionRule(classifier, list(observed_data.columns), features, desired_class),
+        DecisionRule(classifier, observed_data, _read_features(features), desired_class),
         list(specs),
         SuccessProbability(confidence) if constraint is None else constraint,
         threshold,
@@ -152,43 +157,40 @@ def evaluate_actions(
         cost,
         max_nodes,
         feasible,
-        read_tolerances(must_not_move),
+        _read_tolerances(must_not_move),
         num_samples,
     )
     problem, individuals = _with_data(problem, observed_data, specs, reference_data, for_search=False)
     coordinates = np.full((len(observed_data), len(specs)), np.nan)
     for column, limits in zip(coordinates.T, individuals.limits, strict=True):
         if limits.domain.node in settings:
-            column[:] = limits.domain.encode(settings[limits.domain.node].to_numpy(dtype=object, na_value=np.nan))
+            column[:] = limits.domain.encode(settings[limits.domain.node])
         if np.isinf(column).any():
             raise ValueError(f"The actions set {limits.domain.node!r} to infinity. Leave a node alone with NaN.")
     return summary_table(check(problem, individuals, coordinates, n_jobs), observed_data.index)
 
 
-def _check_frame(observed_data: Any) -> None:
-    if not isinstance(observed_data, pd.DataFrame):
-        raise TypeError(
-            f"observed_data must be a DataFrame, but it is a {type(observed_data).__name__}. For one individual, "
-            "pass data.loc[[label]]."
-        )
-    if not observed_data.columns.is_unique:
-        repeated = observed_data.columns[observed_data.columns.duplicated()][0]
-        raise ValueError(f"observed_data has several columns named {repeated!r}. Keep one.")
+def _read_actionable(actionable: Any) -> dict[Hashable, Actionable]:
+    """Turn a list of nodes, or a mapping to their limits, into the latter."""
+    if not isinstance(actionable, Mapping):
+        actionable = dict.fromkeys(read_names(actionable, "actionable"), Actionable())
+    if not actionable:
+        raise ValueError("actionable is empty. Name at least one node that individuals can change.")
+    for node, spec in actionable.items():
+        if not isinstance(spec, Actionable):
+            raise TypeError(f"The limits of {node!r} must be an Actionable(lower=..., upper=...), but are {spec!r}.")
+    return dict(actionable)
 
 
-def _read_actions(actions: Any, index: pd.Index) -> dict[Hashable, pd.Series]:
-    if not isinstance(actions, pd.DataFrame | Mapping):
-        raise TypeError(f"actions must be a frame or a mapping from nodes to values, not a {type(actions).__name__}.")
-    settings = {}
-    for node, values in actions.items():
-        if not isinstance(values, pd.Series) and np.shape(values) not in {(), (len(index),)}:
-            raise ValueError(f"The actions on {node!r} need one value, or one for each of the {len(index)} rows.")
-        settings[node] = (
-            align_rows(values, index, "actions") if isinstance(values, pd.Series) else pd.Series(values, index)
-        )
-    if not settings:
-        raise ValueError("actions names no node. To check doing nothing, give a node missing values.")
-    return settings
+def _read_tolerances(must_not_move: Any) -> dict[Hashable, float]:
+    """Turn a list of nodes, or a mapping to how far each may move, into the latter."""
+    if isinstance(must_not_move, Mapping):
+        return dict(must_not_move)
+    return dict.fromkeys(read_names(must_not_move, "must_not_move"), 0.0)
+
+
+def _read_features(features: Any) -> list[Hashable] | None:
+    return None if features is None else read_names(features, "features")
 
 
 def _with_data(
@@ -201,13 +203,16 @@ def _with_data(
 ) -> tuple[Problem, Individuals]:
     """Put the limits and the tolerances in terms of the data."""
     model = problem.causal_model
+    if not isinstance(model, ProbabilisticCausalModel):
+        raise TypeError(f"causal_model must be a fitted DoWhy causal model, but it is a {type(model).__name__}.")
     check_nodes([*specs, *problem.must_not_move], model.graph)
-    facts = CounterfactualWorlds(model, observed_data, 1, 0, problem.noise_correlation).facts
-    domains = read_domains(model, [*specs, *problem.must_not_move], observed_data, reference_data)
+    complete = with_every_node(observed_data, model.graph)
+    facts = CounterfactualWorlds(model, complete, 1, 0, problem.noise_correlation).facts
+    domains = read_domains(model, [*specs, *problem.must_not_move], complete, reference_data)
     limits = [
         resolve_limits(spec, domains[node], domains[node].encode(facts[node]), observed_data, for_search=for_search)
         for node, spec in specs.items()
     ]
     # A node whose parents are held where they were comes back only up to rounding error.
     tolerances = {node: allowed + 1e-8 * domains[node].span for node, allowed in problem.must_not_move.items()}
-    return replace(problem, must_not_move=tolerances), Individuals(observed_data.copy(), limits)
+    return replace(problem, must_not_move=tolerances), Individuals(observed_data, limits)

@@ -12,6 +12,7 @@ from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.recourse.action_space import Floats
 from dowhy_bwgp.recourse.constraints import standard_error
 from dowhy_bwgp.recourse.costs import cost_function
+from dowhy_bwgp.recourse.gaps import blocking_gaps
 from dowhy_bwgp.recourse.search import Draws
 from dowhy_bwgp.recourse.simulator import Outcomes, Rows, Simulator
 
@@ -26,7 +27,8 @@ class Effect:
     Attributes:
         expected: The value that is set, the mean of a number, or the likeliest label.
         lower: With ``upper``, the central 90% interval of a number.
-        probability: That of the likeliest label.
+        probability: That of the likeliest label, or of the one number in an interval without width.
+        median: That of a number. Unlike the mean, it always lies in the interval.
     """
 
     node: Hashable
@@ -36,6 +38,7 @@ class Effect:
     lower: float = np.nan
     upper: float = np.nan
     probability: float = np.nan
+    median: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,9 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
     problem, individuals = simulator.problem, simulator.individuals
     draws = Draws(sample, problem.num_samples)
     assessments = []
-    for lines, outcomes in simulator.outcomes(rows, actions, draws, problem.reported):
-        successes = (outcomes.scores >= problem.threshold).astype(float)
-        is_met, errors = problem.constraint.is_met(outcomes.scores, problem.threshold), standard_error(successes)
+    for lines, outcomes in simulator.outcomes(rows, actions, draws, problem.reported, verify=True):
+        successes = outcomes.verdicts.is_accepted.astype(float)
+        is_met, errors = problem.constraint.is_met(outcomes.verdicts), standard_error(successes)
         for line, (row, action) in enumerate(zip(rows[lines], actions[lines], strict=True)):
             cost = float(cost_function(problem.cost, individuals, row)(action[None])[0])
             faults = _broken_limits(simulator, row, action, outcomes.broken[line])
@@ -75,7 +78,7 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
                     cost=cost,
                     success_probability=float(successes[line].mean()),
                     standard_error=float(errors[line]),
-                    expected_score=float(outcomes.scores[line].mean()),
+                    expected_score=float(outcomes.verdicts.scores[line].mean()),
                     outside_data=_leaves_data(simulator, row, action, effects, outcomes, line),
                     blocked_by="; ".join(faults)
                     or ("" if is_met[line] else "the action falls short of the constraint"),
@@ -85,20 +88,13 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
     return assessments
 
 
-def unanswerable(simulator: Simulator) -> dict[int, Assessment]:
-    """An empty assessment for each individual who lacks a value that the verdict depends on."""
-    problem, observed = simulator.problem, simulator.individuals.observed
-    is_missing = observed.isna().to_numpy()
-    assessments = {}
-    for row in np.flatnonzero(is_missing.any(axis=1)).tolist():
-        gaps = list(observed.columns[is_missing[row]])
-        # Columns outside the graph are the classifier's business, and it may well accept gaps in them.
-        lacking = [node for node in problem.needed if node in gaps]
-        lacking = lacking or problem.rule.stumbles_on(observed.iloc[[row]], gaps)
-        if lacking:
-            nothing = np.full(len(problem.actionable), np.nan)
-            assessments[row] = Assessment(nothing, blocked_by=f"no value for {', '.join(map(str, lacking))}")
-    return assessments
+def unanswerable(simulator: Simulator, actions: Floats) -> dict[int, Assessment]:
+    """An empty assessment for each individual who lacks a value that the answer depends on."""
+    nothing = np.full(actions.shape[1], np.nan)
+    return {
+        row: Assessment(nothing, blocked_by=f"no value for {', '.join(map(str, lacking))}")
+        for row, lacking in blocking_gaps(simulator.problem, simulator.individuals, actions).items()
+    }
 
 
 def _broken_limits(simulator: Simulator, row: int, action: Floats, broken: Floats) -> list[str]:
@@ -136,8 +132,9 @@ def _knock_on(node: Hashable, fact: Any, draws: NDArray[Any], is_label: bool) ->
     if is_label:
         shares = pd.Series(draws).value_counts(normalize=True)
         return Effect(node, False, fact, shares.index[0], probability=float(shares.iloc[0]))
-    lower, upper = np.quantile(draws, [0.05, 0.95])
-    return Effect(node, False, fact, float(draws.mean()), float(lower), float(upper))
+    lower, median, upper = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
+    probability = float((draws == median).mean()) if lower == upper else np.nan
+    return Effect(node, False, fact, float(draws.mean()), lower, upper, probability, median)
 
 
 def _leaves_data(

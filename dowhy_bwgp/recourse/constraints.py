@@ -1,6 +1,6 @@
 """What it means for an action to work, when its outcome is uncertain.
 
-Each constraint reads scores of shape (actions, draws, classifiers), with one draw where the outcome is certain.
+Each constraint reads verdicts of shape (actions, draws, classifiers), with one draw where the outcome is certain.
 """
 
 from abc import ABC, abstractmethod
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logit
 
-Floats = NDArray[np.float64]
+from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.recourse.verdicts import Verdicts
 
 TOLERATED_ERRORS = 2.0
 """An estimate may fall this many Monte Carlo standard errors short of its bound and still count as meeting it."""
@@ -21,17 +21,17 @@ class Constraint(ABC):
     """A bound on the distribution of the classifier's score after an action."""
 
     @abstractmethod
-    def margin(self, scores: Floats, threshold: float, caution: float) -> Floats:
+    def margin(self, verdicts: Verdicts, caution: float) -> Floats:
         """How far each action is past the bound, after ``caution`` standard errors are taken off. It works if >= 0."""
 
-    def is_met(self, scores: Floats, threshold: float) -> NDArray[np.bool_]:
+    def is_met(self, verdicts: Verdicts) -> Flags:
         """Whether each action meets the bound within Monte Carlo error."""
-        return self.margin(scores, threshold, -TOLERATED_ERRORS) >= 0
+        return self.margin(verdicts, -TOLERATED_ERRORS) >= 0
 
 
 @dataclass(frozen=True)
 class SuccessProbability(Constraint):
-    """P(score >= threshold) >= ``confidence``: the default, set through ``find_recourse(confidence=...)``."""
+    """P(accepted) >= ``confidence``: the default, set through ``find_recourse(confidence=...)``."""
 
     confidence: float
 
@@ -39,20 +39,22 @@ class SuccessProbability(Constraint):
         if not isinstance(self.confidence, Real) or not 0 < self.confidence < 1:
             raise ValueError(f"confidence must lie strictly between 0 and 1, like 0.95, but it is {self.confidence!r}.")
 
-    def margin(self, scores: Floats, threshold: float, caution: float) -> Floats:
-        num_actions, num_draws, num_classifiers = scores.shape
-        is_random = (scores != scores[:, :1]).any(axis=(1, 2))
+    def margin(self, verdicts: Verdicts, caution: float) -> Floats:
+        standings = verdicts.standings
+        num_actions, num_draws, num_classifiers = standings.shape
+        is_random = (standings != standings[:, :1]).any(axis=(1, 2))
         error = is_random * np.sqrt(self.confidence * (1 - self.confidence) / num_draws)
         size = num_draws * num_classifiers
         share = np.clip(self.confidence + caution * error, 1e-9, 1) - 1e-12
 
-        # The score that just enough draws reach keeps changing where their share is stuck at 0 or 1.
-        ordered = np.sort(scores.reshape(num_actions, size), axis=1)
-        deciding = ordered[np.arange(num_actions), size - np.ceil(share * size).astype(np.intp)]
+        # The lead that just enough draws reach keeps changing where their share is stuck at 0 or 1.
+        leads = np.sort(_log_odds_gap(standings, verdicts.cutoffs).reshape(num_actions, size), axis=1)
+        deciding = leads[np.arange(num_actions), size - np.ceil(share * size).astype(np.intp)]
         # For rules that only say yes or no, the share is all there is to go by.
-        is_yes_or_no = ((ordered == 0) | (ordered == 1)).all(axis=1)
-        shortfall = 1 - ordered.mean(axis=1) / share
-        return np.where(is_yes_or_no, shortfall * _log_odds_gap(0.0, threshold), _log_odds_gap(deciding, threshold))
+        is_yes_or_no = ((standings == 0) | (standings == 1)).all(axis=(1, 2))
+        shortfall = 1 - standings.mean(axis=(1, 2)) / share
+        margin: Floats = np.where(is_yes_or_no, shortfall * _log_odds_gap(0.0, verdicts.cutoffs.mean()), deciding)
+        return margin
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,14 @@ class ExpectedScore(Constraint):
         if not isinstance(self.at_least, Real) or not 0 < self.at_least <= 1:
             raise ValueError(f"at_least must be a score above 0 and at most 1, but it is {self.at_least!r}.")
 
-    def margin(self, scores: Floats, threshold: float, caution: float) -> Floats:
+    def margin(self, verdicts: Verdicts, caution: float) -> Floats:
+        scores = verdicts.scores
         return _log_odds_gap(scores.mean(axis=(1, 2)) - caution * standard_error(scores), self.at_least)
 
 
 @dataclass(frozen=True)
 class LowerConfidenceBound(Constraint):
-    """mean(score) - λ·sd(score) >= threshold, with λ = ``num_sd``, as in Karimi et al. (2020)."""
+    """mean(score) - λ·sd(score) >= the cut-off, with λ = ``num_sd``, as in Karimi et al. (2020)."""
 
     num_sd: float = 2.0
 
@@ -82,7 +85,9 @@ class LowerConfidenceBound(Constraint):
         if not isinstance(self.num_sd, Real) or not 0 <= self.num_sd < np.inf:
             raise ValueError(f"num_sd must be a finite number of at least 0, but it is {self.num_sd!r}.")
 
-    def margin(self, scores: Floats, threshold: float, caution: float) -> Floats:
+    def margin(self, verdicts: Verdicts, caution: float) -> Floats:
+        threshold = float(verdicts.cutoffs.mean())
+        scores = verdicts.standings + (threshold - verdicts.cutoffs)
         mean, sd = scores.mean(axis=(1, 2), keepdims=True), scores.std(axis=(1, 2), keepdims=True)
         influence = scores - self.num_sd * (scores - mean) ** 2 / (2 * np.maximum(sd, 1e-12))  # The delta method.
         bound = (mean - self.num_sd * sd).ravel() - caution * standard_error(influence)
@@ -96,7 +101,7 @@ def standard_error(values: Floats) -> Floats:
     return error
 
 
-def _log_odds_gap(score: Floats | float, bound: float) -> Floats:
+def _log_odds_gap(score: Floats | float, bound: Floats | float) -> Floats:
     """``score - bound`` on the log-odds scale, where most classifiers are near linear, with its exact sign."""
     edge = 1e-9
     gap = np.abs(logit(np.clip(score, edge, 1 - edge)) - logit(np.clip(bound, edge, 1 - edge)))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.recourse.action_space import Floats
-from dowhy_bwgp.recourse.decision_rule import one_number_per_row
 from dowhy_bwgp.recourse.individuals import Individuals
+from dowhy_bwgp.recourse.row_functions import ask_rows
 
 RowFunction = Callable[[pd.DataFrame, pd.DataFrame], Any]
 Cost = Literal["l2", "l1"] | RowFunction
@@ -32,7 +32,7 @@ def cost_function(cost: Cost, individuals: Individuals, row: int) -> Callable[[F
             return np.zeros(len(actions))
         rows = np.full(len(actions), row)
         new = individuals.frame(rows, individuals.interventions(np.where(np.isnan(actions), fact, actions)))
-        costs = one_number_per_row(function(individuals.frame(rows, {}), new), len(rows), "The cost function")
+        costs = ask_rows(function, [individuals.frame(rows, {}), new], "The cost function")
         if (costs < 0).any():
             raise ValueError(f"The cost function must not be negative, but it returned {costs.min():g}.")
         return np.where(np.isnan(actions).all(axis=1), 0.0, costs)

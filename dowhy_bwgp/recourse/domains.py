@@ -26,6 +26,7 @@ class Domain:
         low: With ``high``, the coordinates that the data covers.
         is_whole: Whether the data holds whole numbers only.
         unordered: Whether the values are names without an order.
+        has_guessed_levels: Whether its levels are only the numbers that the data happened to hold.
     """
 
     node: Hashable
@@ -34,6 +35,7 @@ class Domain:
     high: float
     is_whole: bool = False
     unordered: bool = False
+    has_guessed_levels: bool = False
 
     @property
     def span(self) -> float:
@@ -55,7 +57,7 @@ class Domain:
 
     def can_take(self, value: float) -> bool:
         """Whether a coordinate is a possible value."""
-        if self.levels is not None:
+        if self.levels is not None and not self.has_guessed_levels:
             return value in self.levels
         return self.column.lower <= value <= self.column.upper and not (self.has_whole_steps and value % 1)
 
@@ -98,6 +100,9 @@ def _domain(node: Hashable, column: Column, data: NDArray[Any], dtype: Any) -> D
     data = data[~pd.isna(data)]
     if not len(data):
         raise ValueError(f"reference_data has no values for {node!r}, so it gives no range. Pass the training data.")
+    is_guessed = column.has_guessed_limits and column.is_numeric
+    if is_guessed and column.levels is None:
+        column = Column(column.title)  # The data's range and wholeness serve as defaults, which the user can lift.
     if column.levels is None and holds_labels(data):
         column = replace(column, kind="unordered", levels=in_order(distinct(data)))
     is_ordered = column.is_numeric or column.kind == "ordinal" or column.levels == (False, True)
@@ -108,4 +113,5 @@ def _domain(node: Hashable, column: Column, data: NDArray[Any], dtype: Any) -> D
             column, is_ordered = replace(column, kind="ordinal", levels=levels), True
     coordinates = Domain(node, column, 0, 0).encode(data)
     is_whole = not (coordinates % 1).any()
-    return Domain(node, column, float(coordinates.min()), float(coordinates.max()), is_whole, not is_ordered)
+    low, high = float(coordinates.min()), float(coordinates.max())
+    return Domain(node, column, low, high, is_whole, not is_ordered, is_guessed and column.levels is not None)

@@ -1,6 +1,6 @@
 """The people who seek recourse: their rows, their limits, and frames of what they might become."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +42,15 @@ class Individuals:
             original = self.observed[name]
             cells[name] = _like(original, changed[name]) if name in changed else _take(original, rows)
         return pd.DataFrame(cells, copy=False).set_axis(self.observed.index[rows])
+
+
+def with_every_node(observed: pd.DataFrame, nodes: Iterable[Hashable]) -> pd.DataFrame:
+    """The frame with a column of missing values for each node that it lacks."""
+    complete = observed.copy(deep=False)
+    for node in nodes:
+        if node not in observed.columns:
+            complete[node] = np.nan
+    return complete
 
 
 def _take(column: pd.Series, rows: NDArray[np.intp]) -> pd.Series:

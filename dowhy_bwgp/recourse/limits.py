@@ -1,6 +1,6 @@
 """What may be done to each node, as users state it and as arrays over individuals."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Literal, TypeAlias
@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dowhy_bwgp.queries.arguments import align_rows
+from dowhy_bwgp.mechanisms import Column
 from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.recourse.arguments import per_row
 from dowhy_bwgp.recourse.domains import Domain
 
 PerIndividual: TypeAlias = (
     float | str | Sequence[Any] | Mapping[Any, Any] | NDArray[Any] | pd.Series | Callable[[pd.DataFrame], Any]
 )
 
-_FARTHEST = 10  # With an infinite bound, the search goes this many ranges past the data.
+FARTHEST = 10  # With an infinite bound, the search goes this many ranges past the data.
+_MOST_NEW_LEVELS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,9 @@ class Actionable:
         for name, number in (("weight", self.weight), ("step", 1.0 if self.step is None else self.step)):
             if not isinstance(number, Real) or not 0 < number < np.inf:
                 raise ValueError(f"{name} must be a positive, finite number, but it is {number!r}.")
-        if self.values is not None and (np.isscalar(self.values) or len(self.values) == 0):
+        if self.values is not None and (
+            isinstance(self.values, str) or not isinstance(self.values, Sized) or not len(self.values)
+        ):
             raise ValueError(f"values must be a list of at least one allowed value, but it is {self.values!r}.")
         if self.values is not None and self.step is not None:
             raise ValueError("Give either step or values, not both.")
@@ -88,6 +92,8 @@ class NodeLimits:
     def allowed(self, row: int) -> tuple[float, float, Floats | None]:
         """An individual's least and greatest allowed value, and all of them if they come from a list."""
         fact, lower, upper = self.fact[row], self.lower[row], self.upper[row]
+        if np.isnan(fact):
+            return 1.0, 0.0, None  # A change from an unknown value has no cost to go by.
         if self.values is not None:
             values = self.values[self.permits(row, self.values)]
             return (values[0], values[-1], values) if len(values) else (1.0, 0.0, None)
@@ -111,18 +117,6 @@ class NodeLimits:
         return permitted
 
 
-def read_actionable(actionable: Any) -> dict[Hashable, Actionable]:
-    """Turn a list of nodes, or a mapping to their limits, into the latter."""
-    if not isinstance(actionable, Mapping):
-        actionable = dict.fromkeys([actionable] if np.isscalar(actionable) else actionable, Actionable())
-    if not actionable:
-        raise ValueError("actionable is empty. Name at least one node that individuals can change.")
-    for node, spec in actionable.items():
-        if not isinstance(spec, Actionable):
-            raise TypeError(f"The limits of {node!r} must be an Actionable(lower=..., upper=...), but are {spec!r}.")
-    return dict(actionable)
-
-
 def resolve_limits(
     spec: Actionable, domain: Domain, fact: Floats, observed_data: pd.DataFrame, *, for_search: bool
 ) -> NodeLimits:
@@ -137,20 +131,21 @@ def resolve_limits(
 
     lower = domain.encode(_per_individual(spec.lower, observed_data, f"lower of {node!r}"))
     upper = domain.encode(_per_individual(spec.upper, observed_data, f"upper of {node!r}"))
-    reach = pd.to_numeric(_per_individual(spec.max_change, observed_data, f"max_change of {node!r}")).astype(float)
+    name = f"max_change of {node!r}"
+    reach = replace(domain, column=Column(name)).encode(_per_individual(spec.max_change, observed_data, name))
     for is_wrong, fault in ((lower > upper, "lower is above upper"), (reach < 0, "max_change is negative")):
         if is_wrong.any():
             raise ValueError(
                 f"The limits of {node!r} allow nothing: {fault} in row {observed_data.index[is_wrong].tolist()[0]!r}."
             )
 
-    values = _allowed_values(spec, domain)
     if for_search and spec.values is None:
         least, most = np.fmin(domain.low, fact), np.fmax(domain.high, fact)
         lower = np.where(np.isnan(lower), np.fmin(least, upper), lower)
         upper = np.where(np.isnan(upper), np.fmax(most, lower), upper)
-        lower = np.where(lower == -np.inf, np.fmin(least, upper) - _FARTHEST * domain.span, lower)
-        upper = np.where(upper == np.inf, np.fmax(most, lower) + _FARTHEST * domain.span, upper)
+        lower = np.where(lower == -np.inf, np.fmin(least, upper) - FARTHEST * domain.span, lower)
+        upper = np.where(upper == np.inf, np.fmax(most, lower) + FARTHEST * domain.span, upper)
+    values = _allowed_values(spec, domain, _default_values(spec, domain, np.append(lower, upper), for_search))
     lower = np.fmax(lower, np.fmax(fact - reach, domain.column.lower))
     upper = np.fmin(upper, np.fmin(fact + reach, domain.column.upper))
     lower = np.fmax(lower, fact) if spec.direction == "increase" else lower
@@ -161,16 +156,35 @@ def resolve_limits(
     return NodeLimits(domain, fact, lower, upper, spec.step or float(in_whole_steps), values, spec.weight, unstated)
 
 
-def _allowed_values(spec: Actionable, domain: Domain) -> Floats | None:
-    """The listed values, or else the node's levels, after a check that the fixed limits leave some."""
+def _default_values(spec: Actionable, domain: Domain, bounds: Floats, for_search: bool) -> Floats | None:
+    """The node's levels. Guessed ones only guide a search, give way to a step, and go on up to a bound past them."""
+    levels = domain.levels
+    if levels is None or not domain.has_guessed_levels:
+        return levels
+    if not for_search or spec.step is not None or spec.values is not None:
+        return None
+    gaps = np.diff(levels)
+    spacing = 1.0 if not (levels % 1).any() else gaps.min() if len(gaps) > 1 else gaps[0] / 100
+
+    def offsets(distance: float) -> Floats:
+        step = spacing * max(np.ceil(distance / spacing / _MOST_NEW_LEVELS), 1)
+        further: Floats = step * np.arange(1, distance / step + 1e-9)
+        return further
+
+    below = offsets(levels[0] - np.nanmin(bounds, initial=levels[0]))
+    above = offsets(np.nanmax(bounds, initial=levels[-1]) - levels[-1])
+    return np.concatenate([levels[0] - below[::-1], levels, levels[-1] + above])
+
+
+def _allowed_values(spec: Actionable, domain: Domain, values: Floats | None) -> Floats | None:
+    """The listed values, or else the default ``values``, after a check that the fixed limits leave some."""
     least, most = domain.column.lower, domain.column.upper
     if np.isscalar(spec.lower):
         least = np.fmax(least, domain.encode(np.array([spec.lower], dtype=object))[0])
     if np.isscalar(spec.upper):
         most = np.fmin(most, domain.encode(np.array([spec.upper], dtype=object))[0])
-    values = domain.levels
     if spec.values is not None:
-        values = np.unique(domain.encode(np.array(list(spec.values), dtype=object)))
+        values = np.unique(domain.encode(np.array(_as_list(spec.values), dtype=object)))
         impossible = [value for value in values if not domain.can_take(value)]
         if impossible:
             raise ValueError(f"values lists {impossible[0]:g}, which is not a value that {domain.node!r} can take.")
@@ -182,14 +196,11 @@ def _allowed_values(spec: Actionable, domain: Domain) -> Floats | None:
     return values
 
 
+def _as_list(values: Any) -> list[Any]:
+    return list(np.asarray(values) if hasattr(values, "__array__") else values)
+
+
 def _per_individual(limit: Any, observed_data: pd.DataFrame, name: str) -> NDArray[np.object_]:
     limit = limit(observed_data) if callable(limit) else limit
     limit = pd.Series(limit) if isinstance(limit, Mapping) else limit
-    if isinstance(limit, pd.Series):
-        limit = align_rows(limit, observed_data.index, name).to_numpy(dtype=object, na_value=np.nan)
-    values = np.asarray(np.nan if limit is None else limit, dtype=object)
-    if values.shape not in {(), (len(observed_data),)}:
-        raise ValueError(
-            f"{name} needs one value, or one for each of {len(observed_data)} rows, but has {values.size}."
-        )
-    return np.broadcast_to(values, len(observed_data))
+    return per_row(np.nan if limit is None else limit, observed_data.index, name)

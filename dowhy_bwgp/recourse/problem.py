@@ -1,10 +1,9 @@
 """A recourse problem as the user stated it, checked once, apart from the individuals."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -29,7 +28,7 @@ class Problem:
     rule: DecisionRule
     actionable: Sequence[Hashable]
     constraint: Constraint
-    threshold: float
+    threshold: float | None
     noise_correlation: float
     cost: Cost
     max_nodes: int | None
@@ -40,9 +39,9 @@ class Problem:
     def __post_init__(self) -> None:
         if not isinstance(self.constraint, Constraint):
             raise TypeError(f"constraint must be an ExpectedScore or a LowerConfidenceBound, not {self.constraint!r}.")
-        if not isinstance(self.threshold, Real) or not 0 < self.threshold <= 1:
+        if self.threshold is not None and (not isinstance(self.threshold, Real) or not 0 < self.threshold <= 1):
             raise ValueError(f"threshold must be a score above 0 and at most 1, but it is {self.threshold!r}.")
-        if not callable(self.cost) and self.cost not in ("l2", "l1"):
+        if not callable(self.cost) and not (isinstance(self.cost, str) and self.cost in ("l2", "l1")):
             raise ValueError(f"cost must be 'l2', 'l1' or a function of the old and new rows, but it is {self.cost!r}.")
         if self.feasible is not None and not callable(self.feasible):
             raise TypeError(f"feasible must be a function of the old and new rows, but it is {self.feasible!r}.")
@@ -93,12 +92,14 @@ class Problem:
         upstream = set(self.watched).union(*(nx.ancestors(self._graph, node) for node in self.watched))
         return [node for node in self._graph if node in upstream and node in self.movable]
 
-    @cached_property
-    def needed(self) -> list[Hashable]:
-        """The nodes without whose values an individual gets no advice."""
-        parents = [set(self._graph.pred[node]) for node in self.simulated if self.movable & set(self._graph.pred[node])]
-        needed = set().union(self.watched, self.actionable, self.simulated, *parents)
-        return [node for node in self._graph if node in needed]
+    def unknown_without(self, gaps: Collection[Hashable]) -> dict[Hashable, set[Hashable]]:
+        """The nodes that an action can leave without a value if ``gaps`` are missing, each with the gaps to blame."""
+        causes: dict[Hashable, set[Hashable]] = {}
+        for node in nx.topological_sort(self._graph):
+            parents = self._graph.pred[node]
+            inherited = [causes[parent] for parent in parents] if self.movable.intersection(parents) else []
+            causes[node] = {node}.intersection(gaps).union(*inherited)
+        return {node: blamed for node, blamed in causes.items() if blamed}
 
     @cached_property
     def reported(self) -> list[Hashable]:
@@ -144,10 +145,3 @@ class Problem:
                 [*(other in reached for other in self.actionable), bool((reached - others | {node}) & {*self.watched})]
             )
         return np.array(rows)
-
-
-def read_tolerances(must_not_move: Iterable[Hashable] | Mapping[Any, float]) -> dict[Hashable, float]:
-    """Turn a list of nodes, or a mapping to how far each may move, into the latter."""
-    if isinstance(must_not_move, Mapping):
-        return dict(must_not_move)
-    return dict.fromkeys([must_not_move] if isinstance(must_not_move, str) else must_not_move, 0.0)

@@ -7,7 +7,7 @@ can simulate the requests of many individuals in one go.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -15,9 +15,10 @@ import numpy as np
 from dowhy_bwgp.recourse.action_space import ActionSpace, Flags, Floats
 from dowhy_bwgp.recourse.proposals import Proposer
 from dowhy_bwgp.recourse.ray import PRECISION, Ray
+from dowhy_bwgp.recourse.swaps import find_swaps, opposite_pairs
 from dowhy_bwgp.recourse.trials import Trials, best_of_each_set
 
-_SCREENING_DRAWS = 16
+SCREENING_DRAWS = 16
 _REFINING_DRAWS = 128
 _SLACK = 1.3  # Sets of nodes that cost more than this multiple of the best are no longer pursued.
 _MOST_STRETCHES = 7
@@ -44,6 +45,7 @@ class Search:
 
     Attributes:
         space: The actions that are open to the individual.
+        budget: How many actions it screens.
         screened: Every action that was tried on the first few draws.
     """
 
@@ -53,20 +55,21 @@ class Search:
         self, space: ActionSpace, margin_at_rest: float, count: int, budget: int | None, rng: np.random.Generator
     ) -> None:
         self.space, self._margin_at_rest, self._count, self._rng = space, margin_at_rest, count, rng
-        self._budget = 200 + 150 * len(space.usable) if budget is None else budget
+        self.budget = 200 + 150 * len(space.usable) if budget is None else budget
         self._propose = Proposer(space, rng)
 
     def shortlist(self, num_samples: int) -> Asking[Floats]:
         """Spend the budget on screening, refine the leaders, and return the few that deserve all the draws."""
-        draws = Draws(0, min(_SCREENING_DRAWS, num_samples))
+        draws = Draws(0, min(SCREENING_DRAWS, num_samples))
         singles = self._propose.single_nodes()
         singles = singles[(np.abs(singles - self.space.fact) > 0).any(axis=1)]
-        trials = yield from self._try(self._rng.permutation(singles)[: self._budget // 2], draws)
-        combined = self._propose.combinations(trials, self._margin_at_rest, self._budget // 8)
-        trials += yield from self._try(np.vstack([combined, self._propose.anywhere(self._budget // 8)]), draws, trials)
+        trials = yield from self._try(self._rng.permutation(singles)[: self.budget // 2], draws)
+        combined = self._propose.combinations(trials, self._margin_at_rest, self.budget // 8)
+        trials += yield from self._try_pairs(singles, trials, draws)
+        trials += yield from self._try(np.vstack([combined, self._propose.anywhere(self.budget // 8)]), draws, trials)
         rounds = 12 + len(self.space.usable) // 2
         for_trimming = 2 * len(_TRIMS) * len(self.space.usable) * (len(self.space.usable) > _FEW_NODES)
-        trials = yield from self._evolve(trials, draws, rounds, (self._budget - for_trimming - len(trials)) // rounds)
+        trials = yield from self._evolve(trials, draws, rounds, (self.budget - for_trimming - len(trials)) // rounds)
         self.screened = yield from self._trim(trials, draws)
 
         draws = Draws(0, min(_REFINING_DRAWS, num_samples))
@@ -88,6 +91,17 @@ class Search:
         seen = set() if known is None else {action.tobytes() for action in known.actions}
         fresh = {action.tobytes(): line for line, action in enumerate(actions) if not np.isnan(action).all()}
         return (yield from self._simulate(actions[[line for key, line in fresh.items() if key not in seen]], draws))
+
+    def _try_pairs(self, singles: Floats, tried: Trials, draws: Draws) -> Asking[Trials]:
+        """Try turning one flag off and another on, and from then on keep to the pairs that the rules insist on."""
+        pairs = opposite_pairs(singles, self.space.fact)
+        if not len(pairs) or self.space.max_nodes < 2:
+            return tried[:0]
+        trials = yield from self._simulate(self._rng.permutation(pairs)[: self.budget // 3], draws)
+        swaps = find_swaps(trials.actions[trials.is_allowed], tried.actions[~tried.is_allowed], self.space.fact)
+        self.space = replace(self.space, swaps=swaps)
+        self._propose = Proposer(self.space, self._rng)
+        return trials
 
     def _simulate(self, actions: Floats, draws: Draws) -> Asking[Trials]:
         margin, broken = yield actions, draws
@@ -169,6 +183,9 @@ class Search:
             parents[move == 6], forbidden.actions[np.argsort(forbidden.cost)[:8]]
         )
         children[move == 5] = self._propose.anywhere(others)
+        for swap in self.space.swaps:
+            is_redrawn = self._rng.random(len(parents)) < 0.4 / len(self.space.swaps)
+            children[is_redrawn] = swap.redraw(parents[is_redrawn], self._rng)
         return self.space.prune(children, self._rng), (move == 3) | (move == 6)
 
     def _finalists(self, trials: Trials, spare: int, slack: float) -> Floats:

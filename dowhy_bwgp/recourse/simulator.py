@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from dowhy_bwgp.queries.worlds import CounterfactualWorlds
 from dowhy_bwgp.recourse.action_space import Floats
-from dowhy_bwgp.recourse.decision_rule import one_number_per_row
-from dowhy_bwgp.recourse.individuals import Individuals
+from dowhy_bwgp.recourse.individuals import Individuals, with_every_node
 from dowhy_bwgp.recourse.problem import Problem
+from dowhy_bwgp.recourse.row_functions import ask_rows
 from dowhy_bwgp.recourse.search import Draws
+from dowhy_bwgp.recourse.verdicts import Judge, Verdicts
 
 Rows = NDArray[np.intp]
 
@@ -25,12 +27,12 @@ class Outcomes:
 
     Attributes:
         values: Each requested node's values, (m, k).
-        scores: (m, k, classifiers).
+        verdicts: (m, k, classifiers).
         broken: (m, rules): the share of draws that break each rule on knock-on effects.
     """
 
     values: dict[Hashable, NDArray[Any]]
-    scores: Floats
+    verdicts: Verdicts
     broken: Floats
 
 
@@ -39,47 +41,52 @@ class Simulator:
 
     def __init__(self, problem: Problem, individuals: Individuals, seed: int) -> None:
         self.problem, self.individuals = problem, individuals
+        self.judge = Judge(problem.rule, problem.threshold)
         self._seed = seed
         self._worlds: dict[int, CounterfactualWorlds] = {}
 
     def worlds(self, sample: int) -> CounterfactualWorlds:
         """The draws of one sample. They are the same for every action, so that actions can be compared."""
         if sample not in self._worlds:
-            problem, observed = self.problem, self.individuals.observed
+            problem = self.problem
+            observed = with_every_node(self.individuals.observed, problem.causal_model.graph)
             self._worlds[sample] = CounterfactualWorlds(
                 problem.causal_model, observed, problem.num_samples, self._seed + sample, problem.noise_correlation
             )
         return self._worlds[sample]
 
-    def margins(self, rows: Rows, actions: Floats, draws: Draws) -> tuple[Floats, Floats]:
+    def margins(self, rows: Rows, actions: Floats, draws: Draws, verify: bool = False) -> tuple[Floats, Floats]:
         """For the individuals ``rows`` and their actions: the margins (m,) and the broken rules (m, rules)."""
         problem = self.problem
         margin, broken = np.empty(len(rows)), np.empty((len(rows), len(problem.rule_names)))
         nodes = [node for node in problem.watched if node in problem.movable]
-        for lines, outcomes in self.outcomes(rows, actions, draws, nodes):
-            margin[lines] = problem.constraint.margin(outcomes.scores, problem.threshold, draws.caution)
+        for lines, outcomes in self.outcomes(rows, actions, draws, nodes, verify):
+            margin[lines] = problem.constraint.margin(outcomes.verdicts, draws.caution)
             broken[lines] = outcomes.broken
         return margin, broken
 
     def outcomes(
-        self, rows: Rows, actions: Floats, draws: Draws, nodes: Sequence[Hashable]
+        self, rows: Rows, actions: Floats, draws: Draws, nodes: Sequence[Hashable], verify: bool
     ) -> Iterator[tuple[slice, Outcomes]]:
-        """The outcomes of the actions, in pieces of bounded size. ``nodes`` includes all watched ones that can move."""
+        """The outcomes of the actions, in pieces of bounded size. ``nodes`` includes all watched ones that can move.
+
+        With ``verify`` the user's rules are asked about every row, and checked for mixing the rows up.
+        """
         width = self.individuals.observed.shape[1] + len(self.problem.rule)
         size = max(_CELLS_AT_ONCE // (width * draws.count), 1)
         for start in range(0, len(rows), size):
             lines = slice(start, start + size)
             interventions = self.individuals.interventions(actions[lines])
             values = self.worlds(draws.sample).simulate(interventions, rows[lines], draws.count, nodes)
-            yield lines, self._judge(rows[lines], values, draws.sample)
+            yield lines, self._judge(rows[lines], values, draws.sample, verify)
 
-    def _judge(self, rows: Rows, values: dict[Hashable, NDArray[Any]], sample: int) -> Outcomes:
+    def _judge(self, rows: Rows, values: dict[Hashable, NDArray[Any]], sample: int, verify: bool) -> Outcomes:
         problem = self.problem
         watched = {node: values[node] for node in problem.watched if node in problem.movable}
         # A line whose draws all agree goes to the classifier once.
         is_distinct = np.zeros((len(rows), max((array.shape[1] for array in watched.values()), default=1)), dtype=bool)
         for array in watched.values():
-            is_distinct |= (array != array[:, :1]).any(axis=1, keepdims=True)
+            is_distinct |= (array != array[:, :1]).any(axis=1, keepdims=True) & ~pd.isna(array[:, :1])
         is_distinct[:, 0] = True
         position = (np.cumsum(is_distinct) - 1).reshape(is_distinct.shape)
         owners = rows[np.nonzero(is_distinct)[0]]
@@ -90,14 +97,14 @@ class Simulator:
             fact = self.worlds(sample).facts[node][owners]
             breaks.append(_has_moved(fact, changed.get(node, fact), tolerance))
         if problem.feasible is not None:
-            verdict = problem.feasible(self.individuals.frame(owners, {}), self.individuals.frame(owners, changed))
-            breaks.append(one_number_per_row(verdict, len(owners), "The feasibility rule") == 0)
+            frames = [self.individuals.frame(owners, {}), self.individuals.frame(owners, changed)]
+            breaks.append(ask_rows(problem.feasible, frames, "The feasibility rule", verify) == 0)
         broken = np.reshape(breaks, (len(breaks), len(owners))).T[position].mean(axis=1)
-        scores = problem.rule.scores(self.individuals.frame(owners, changed, problem.rule.columns))
-        return Outcomes(values, scores[position], broken)
+        verdicts = self.judge.verdicts(self.individuals.frame(owners, changed, problem.rule.columns), verify)
+        return Outcomes(values, verdicts[position], broken)
 
 
 def _has_moved(fact: NDArray[Any], values: NDArray[Any], tolerance: float) -> NDArray[np.bool_]:
     if fact.dtype == object:
-        return np.asarray(values != fact)
+        return np.asarray((values != fact) & ~pd.isna(fact))
     return np.asarray(np.abs(values - fact) > tolerance)

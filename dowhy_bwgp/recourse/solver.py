@@ -1,6 +1,7 @@
 """Solving a problem for many individuals: in blocks through joblib, and within a block in lockstep."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -8,13 +9,16 @@ import numpy as np
 
 from dowhy_bwgp.queries.parallel import run_seeded
 from dowhy_bwgp.queries.seeding import next_seed
-from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.recourse.action_space import ActionSpace, Floats
 from dowhy_bwgp.recourse.assessment import Assessment, assess, unanswerable
 from dowhy_bwgp.recourse.individuals import Individuals
 from dowhy_bwgp.recourse.obstacles import name_obstacles
 from dowhy_bwgp.recourse.problem import Problem
-from dowhy_bwgp.recourse.search import Asking, Draws, Search
+from dowhy_bwgp.recourse.proposals import Proposer
+from dowhy_bwgp.recourse.relaxation import actions_past_limits
+from dowhy_bwgp.recourse.search import SCREENING_DRAWS, Asking, Draws, Search
 from dowhy_bwgp.recourse.simulator import Simulator
+from dowhy_bwgp.recourse.trials import Trials
 
 T = TypeVar("T")
 
@@ -22,6 +26,7 @@ T = TypeVar("T")
 _SEARCH_BLOCK = 10
 _CHECK_BLOCK = 100
 _MOST_CHECKS = 3
+_PILOT_ACTIONS = 64
 
 
 def solve(
@@ -45,7 +50,7 @@ def _check_block(problem: Problem, individuals: Individuals, actions: Floats) ->
 
 
 def _check_once(simulator: Simulator, actions: Floats) -> list[Assessment]:
-    results = unanswerable(simulator)
+    results = unanswerable(simulator, actions)
     rows = np.array([row for row in range(len(actions)) if row not in results], dtype=np.intp)
     results.update(zip(rows.tolist(), assess(simulator, rows, actions[rows], sample=0), strict=True))
     return [results[row] for row in range(len(actions))]
@@ -60,16 +65,18 @@ def _solve_block(
     advice = [[assessment] for assessment in at_rest]
     refused = np.flatnonzero([not item.found and not np.isnan(item.cost) for item in at_rest])
 
-    searches = {}
-    for row, margin in zip(refused.tolist(), simulator.margins(refused, nothing[refused], Draws(0, 1))[0], strict=True):
-        space = problem.action_space(individuals, row)
-        if not space.is_frozen[space.usable].all():
-            searches[row] = Search(space, margin, alternatives, budget, np.random.default_rng(next_seed()))
-        else:
-            advice[row] = [
-                replace(at_rest[row], blocked_by=name_obstacles(problem, individuals.limits, space, None, at_rest[row]))
-            ]
+    spaces = {row: problem.action_space(individuals, row) for row in refused.tolist()}
+    free = {row: space for row, space in spaces.items() if not space.is_frozen[space.usable].all()}
+    rngs = {row: np.random.default_rng(next_seed()) for row in free}
+    if free and simulator.judge.learns:
+        _learn_cutoffs(simulator, free, rngs)
+    margins = simulator.margins(np.array(list(free), dtype=np.intp), nothing[list(free)], Draws(0, 1))[0]
+    searches = {
+        row: Search(free[row], margin, alternatives, budget, rngs[row])
+        for row, margin in zip(free, margins, strict=True)
+    }
 
+    tried: dict[int, Trials] = {}
     pending = _in_lockstep(simulator, {row: search.shortlist(problem.num_samples) for row, search in searches.items()})
     for sample in range(_MOST_CHECKS):
         # An action that fails its check is settled again on the draws that it failed on, and checked on new ones.
@@ -87,12 +94,52 @@ def _solve_block(
             if any(item.found for item in own):
                 advice[row] = [item for item in own if item.found]
             elif not advice[row][0].found:
-                attempt = own[0] if own[0].keeps_limits and _is_closer(own[0], at_rest[row]) else at_rest[row]
-                reason = name_obstacles(
-                    problem, individuals.limits, searches[row].space, searches[row].screened + trials, attempt
-                )
-                advice[row] = [replace(attempt, blocked_by=reason)]
+                advice[row] = [own[0] if own[0].keeps_limits and _is_closer(own[0], at_rest[row]) else at_rest[row]]
+                tried[row] = searches[row].screened + trials
+
+    failed = [row for row in spaces if not advice[row][0].found]
+    past_limits = _try_past_limits(simulator, {row: searches[row] for row in failed if row in searches}, rngs)
+    for row in failed:
+        attempt, witnesses = advice[row][0], past_limits.get(row, nothing[:0])
+        reason = name_obstacles(problem, individuals.limits, spaces[row], tried.get(row), attempt, witnesses)
+        advice[row] = [replace(attempt, blocked_by=reason)]
     return advice
+
+
+def _learn_cutoffs(
+    simulator: Simulator, spaces: Mapping[int, ActionSpace], rngs: Mapping[int, np.random.Generator]
+) -> None:
+    """Show the classifiers a spread of actions, so that the search's first margins are on the scale of its last."""
+    actions = [
+        space.prune(Proposer(space, rngs[row]).anywhere(_PILOT_ACTIONS), rngs[row]) for row, space in spaces.items()
+    ]
+    simulator.margins(np.repeat(list(spaces), _PILOT_ACTIONS), np.vstack(actions), Draws(0, 1), verify=True)
+
+
+def _try_past_limits(
+    simulator: Simulator, searches: Mapping[int, Search], rngs: Mapping[int, np.random.Generator]
+) -> dict[int, Floats]:
+    """For those whose search failed, actions that would work but for the limits; within the data if there are any."""
+    limits, draws = simulator.individuals.limits, Draws(0, min(SCREENING_DRAWS, simulator.problem.num_samples))
+    working: dict[int, Floats] = {}
+    for leaves_data in (False, True):
+        probes = {
+            row: actions_past_limits(
+                search.space,
+                limits,
+                search.screened.closest(1).actions,
+                leaves_data,
+                search.budget // 4,
+                draws,
+                rngs[row],
+            )
+            for row, search in searches.items()
+            if not len(working.get(row, ()))
+        }
+        # The user's rules and mechanisms need not be defined past the limits, and only an explanation is at stake.
+        with suppress(Exception), np.errstate(all="ignore"):
+            working |= _in_lockstep(simulator, probes)
+    return working
 
 
 def _is_closer(attempt: Assessment, at_rest: Assessment) -> bool:

@@ -33,6 +33,18 @@ def nested_index(index: pd.Index, counts: Sequence[int], inner: Sequence[Any], n
     return pd.MultiIndex.from_arrays([*levels, pd.Index(inner, tupleize_cols=False)], names=[*outer.names, name])
 
 
+def own_labels(index: pd.Index) -> pd.Index:
+    """The index built anew, since a slice of one can still hold the labels of the rows that were cut off."""
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    rebuilt = [
+        pd.Index(
+            level.tolist(), None if level.dtype == "category" else level.dtype, name=level.name, tupleize_cols=False
+        )
+        for level in levels
+    ]
+    return pd.MultiIndex.from_arrays(rebuilt) if isinstance(index, pd.MultiIndex) else rebuilt[0]
+
+
 def describe(label: Any, advice: Sequence[Assessment]) -> str:
     """One individual's advice in words."""
     best = advice[0]
@@ -63,11 +75,14 @@ def _change(effect: Effect) -> str:
 
 
 def _knock_on(effect: Effect) -> str:
-    if np.isnan(effect.lower):
-        old, new = _as_text(effect.factual, effect.expected)
-        verb = f"stays {old}" if effect.expected == effect.factual else f"goes from {old} to {new}"
+    # A few extreme draws can pull the mean out of the interval, and it is then no guide to what will happen.
+    is_misleading = not np.isnan(effect.lower) and not effect.lower <= effect.expected <= effect.upper
+    typical = effect.median if is_misleading else effect.expected
+    if np.isnan(effect.lower) or effect.probability < 1:
+        old, new = _as_text(effect.factual, typical)
+        verb = f"stays {old}" if typical == effect.factual else f"goes from {old} to {new}"
         return f"{effect.node} {verb} with probability {effect.probability:.0%}"
-    old, new, lower, upper = _as_text(effect.factual, effect.expected, effect.lower, effect.upper)
+    old, new, lower, upper = _as_text(effect.factual, typical, effect.lower, effect.upper)
     if lower == new == upper:
         return f"{effect.node} goes from {old} to {new}"
     return f"{effect.node} goes from {old} to about {new} (90% interval {lower} to {upper})"
