@@ -1,6 +1,5 @@
 """Telling the missing values that stand in the way of advice from those that nothing depends on."""
 
-import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
@@ -11,6 +10,7 @@ from dowhy_bwgp.recourse.action_space import Floats
 from dowhy_bwgp.recourse.decision_rule import Scorer
 from dowhy_bwgp.recourse.individuals import Individuals
 from dowhy_bwgp.recourse.problem import Problem
+from dowhy_bwgp.recourse.row_functions import ask_rows
 
 
 def blocking_gaps(problem: Problem, individuals: Individuals, actions: Floats) -> dict[int, list[Hashable]]:
@@ -47,10 +47,15 @@ def _relied_on(problem: Problem, rows: pd.DataFrame, gaps: list[Hashable]) -> se
             if node in scorer.columns and (can_move or scorer.is_function)
         ]
         readers += [] if feasible is None else [lambda frame: feasible(frame, frame)]
-        readers += [lambda frame: cost(frame, frame)] if callable(cost) and node in gaps else []
         is_read = node in rows.columns and any(_reads(reader, rows, node) for reader in readers)
         if is_read or (can_move and node in problem.must_not_move):
             relied_on |= causes
+    if callable(cost):
+        try:
+            ask_rows(cost, [rows, rows], "The cost function")
+        except (TypeError, ValueError):
+            present = [column for column in gaps if column in rows.columns]
+            relied_on.update(column for column in present if _reads(lambda frame: cost(frame, frame), rows, column))
     return relied_on.union(*(_stumbles_on(scorer, rows, gaps) for scorer in problem.rule.scorers))
 
 
@@ -61,11 +66,8 @@ def _stumbles_on(scorer: Scorer, rows: pd.DataFrame, gaps: list[Hashable]) -> li
         return []
     try:
         scorer.score(rows)
-    except (TypeError, ValueError) as error:
-        read = [column for column in gaps if _reads(scorer.answer, rows, column)]
-        if not read and not isinstance(error.__cause__, KeyError | AttributeError):
-            return gaps
-        return read
+    except (TypeError, ValueError):
+        return [column for column in gaps if _reads(scorer.answer, rows, column)]
     if scorer.is_function and np.asarray(scorer.answer(rows)).dtype.kind != "f":
         # A comparison with a missing value quietly says no.
         return [column for column in gaps if _reads(scorer.answer, rows, column)]
@@ -75,23 +77,24 @@ def _stumbles_on(scorer: Scorer, rows: pd.DataFrame, gaps: list[Hashable]) -> li
 class _Untouchable:
     """A cell that fails on any use. Leaving the column out would also fail a rule that only drops it."""
 
+    was_used = False  # pandas swallows the errors of a lookup.
+
     def _refuse(self, *_: object) -> NoReturn:
+        self.was_used = True
         raise RuntimeError("This cell has no value.")
 
     __eq__ = __ne__ = __hash__ = __bool__ = __str__ = _refuse
 
 
 def _reads(function: Callable[[pd.DataFrame], Any], rows: pd.DataFrame, column: Hashable) -> bool:
-    """Whether the function's answer, or its error, changes when the column's cells cannot be used."""
-    spoilt = rows.copy()
-    spoilt[column] = np.full(len(rows), _Untouchable())
-    return _outcome(function, spoilt) != _outcome(function, rows.copy())
+    """Whether the function uses the column's cells, or its answer or its error changes when they cannot be used."""
+    spoilt, cell = rows.copy(), _Untouchable()
+    spoilt[column] = np.full(len(rows), cell)
+    return _outcome(function, spoilt) != _outcome(function, rows.copy()) or cell.was_used
 
 
 def _outcome(function: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> bytes | str:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return np.asarray(function(rows), dtype=np.float64).round(9).tobytes()
+        return np.asarray(function(rows), dtype=np.float64).round(9).tobytes()
     except Exception as error:  # Each library has errors of its own.
         return repr(error)

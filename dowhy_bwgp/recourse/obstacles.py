@@ -21,10 +21,8 @@ def name_obstacles(
 ) -> str:
     """Why the best ``attempt`` falls short, going by the ``trials`` and by actions ``past_limits`` that would work."""
     names = np.array([str(node) for node in problem.actionable])
-    is_unknown = np.isnan(space.fact)
-    is_frozen, is_free = space.is_frozen & ~is_unknown, ~space.is_frozen
+    is_frozen, is_free = space.is_frozen & ~np.isnan(space.fact), ~space.is_frozen
     reasons = [f"the limits allow no change in {', '.join(names[is_frozen])}"] if is_frozen.any() else []
-    reasons += [f"no value for {', '.join(names[is_unknown])}"] if is_unknown.any() else []
     if not is_free[space.usable].any() and is_free.any():
         reasons.append(f"the classifier reads nothing that {', '.join(names[is_free])} can affect")
     if trials is not None:

@@ -28,7 +28,9 @@ class Proposer:
             block = np.full((len(values), len(space.fact)), np.nan)
             block[:, node] = values
             blocks.append(block)
-        return space.snap(np.concatenate(blocks))
+        singles = space.snap(np.concatenate(blocks))
+        changes: Floats = singles[(np.abs(singles - space.fact) > 0).any(axis=1)]
+        return changes
 
     def anywhere(self, count: int) -> Floats:
         """Random sets of nodes at random values, some of them at their limits."""

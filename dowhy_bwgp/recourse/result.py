@@ -84,7 +84,8 @@ class Recourse:
     def explain(self, row: Hashable | None = None) -> str:
         """The advice in words, for the individual with the index label ``row``, or for all."""
         positions = range(len(self._index)) if row is None else self._positions(row)
-        return "\n".join(describe(self._index[position], self._advice[position]) for position in positions)
+        labels = self._index.tolist()
+        return "\n".join(describe(labels[position], self._advice[position]) for position in positions)
 
     def only(self, row: Hashable) -> "Recourse":
         """The result of the individual with the index label ``row``, and of nobody else."""

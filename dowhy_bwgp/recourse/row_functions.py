@@ -21,9 +21,14 @@ def ask_rows(function: Callable[..., Any], frames: Sequence[pd.DataFrame], sourc
     numbers = _in_row_order(function, frames, source)
     if verify and len(numbers) > 1:
         some = np.linspace(len(numbers) - 1, 0, min(len(numbers), _ROWS_TO_VERIFY)).astype(np.intp)
-        again = _in_row_order(function, [frame.iloc[some] for frame in frames], source)
+        fewer = [frame.iloc[some] for frame in frames]
+        again = _in_row_order(function, fewer, source)
         # A rule that decides at random differs in any order.
-        if not _agree(again, numbers[some]) and _agree(_in_row_order(function, frames, source), numbers):
+        repeats = (
+            _agree(_in_row_order(function, rows, source), first)
+            for rows, first in [(frames, numbers), (fewer, again)] * 5
+        )
+        if not _agree(again, numbers[some]) and all(repeats):
             raise ValueError(
                 f"{source} gave a row different answers in different company. It must judge each row alone, and if it "
                 "reorders the rows, return a Series that keeps their index. `merge` drops the index; `join` keeps it."

@@ -57,15 +57,15 @@ class Search:
         self.space, self._margin_at_rest, self._count, self._rng = space, margin_at_rest, count, rng
         self.budget = 200 + 150 * len(space.usable) if budget is None else budget
         self._propose = Proposer(space, rng)
+        self._pairs = opposite_pairs(self._propose.single_nodes(), space.fact)
 
     def shortlist(self, num_samples: int) -> Asking[Floats]:
         """Spend the budget on screening, refine the leaders, and return the few that deserve all the draws."""
         draws = Draws(0, min(SCREENING_DRAWS, num_samples))
         singles = self._propose.single_nodes()
-        singles = singles[(np.abs(singles - self.space.fact) > 0).any(axis=1)]
         trials = yield from self._try(self._rng.permutation(singles)[: self.budget // 2], draws)
         combined = self._propose.combinations(trials, self._margin_at_rest, self.budget // 8)
-        trials += yield from self._try_pairs(singles, trials, draws)
+        trials += yield from self._try_pairs(trials, draws)
         trials += yield from self._try(np.vstack([combined, self._propose.anywhere(self.budget // 8)]), draws, trials)
         rounds = 12 + len(self.space.usable) // 2
         for_trimming = 2 * len(_TRIMS) * len(self.space.usable) * (len(self.space.usable) > _FEW_NODES)
@@ -92,12 +92,11 @@ class Search:
         fresh = {action.tobytes(): line for line, action in enumerate(actions) if not np.isnan(action).all()}
         return (yield from self._simulate(actions[[line for key, line in fresh.items() if key not in seen]], draws))
 
-    def _try_pairs(self, singles: Floats, tried: Trials, draws: Draws) -> Asking[Trials]:
+    def _try_pairs(self, tried: Trials, draws: Draws) -> Asking[Trials]:
         """Try turning one flag off and another on, and from then on keep to the pairs that the rules insist on."""
-        pairs = opposite_pairs(singles, self.space.fact)
-        if not len(pairs) or self.space.max_nodes < 2:
+        if not len(self._pairs) or self.space.max_nodes < 2:
             return tried[:0]
-        trials = yield from self._simulate(self._rng.permutation(pairs)[: self.budget // 3], draws)
+        trials = yield from self._simulate(self._rng.permutation(self._pairs)[: self.budget // 3], draws)
         swaps = find_swaps(trials.actions[trials.is_allowed], tried.actions[~tried.is_allowed], self.space.fact)
         self.space = replace(self.space, swaps=swaps)
         self._propose = Proposer(self.space, self._rng)
@@ -159,12 +158,27 @@ class Search:
 
     def _stronger_actions(self, trials: Trials, latest: Trials, count: int) -> Floats:
         """While nothing works: variations of the closest attempts at any cost, and fresh starts."""
-        if np.ptp(trials.margin) == 0:
-            return self._propose.anywhere(count)  # Nothing is any closer than anything else.
+        # What a forbidden mixture of flags would achieve says nothing about the allowed ones.
+        margins = trials.margin[trials.is_allowed] if self.space.swaps else trials.margin
+        if (margins == margins[:1]).all():
+            return self._fresh_starts(count)  # Nothing is any closer than anything else.
         closest = trials.closest(3).actions
         picks = np.minimum(self._rng.geometric(0.6, count) - 1, len(closest) - 1)
         children, _ = self._vary(closest[picks], trials, others=count // 3)
         return self.space.stretch(children, np.exp(self._rng.normal(0.15, 0.3, count)))
+
+    def _fresh_starts(self, count: int) -> Floats:
+        """Random actions. Flags are seldom right by chance, so half of the actions change them in pairs."""
+        actions, space = self._propose.anywhere(count), self.space
+        if space.swaps:
+            # With the other nodes at their limits, the right flags are the likeliest to show.
+            actions[::2] = np.where(self._rng.random(actions[::2].shape) < 0.5, space.lower, space.upper)
+            for swap in space.swaps:
+                actions[::2] = swap.redraw(actions[::2], self._rng)
+        elif len(self._pairs):  # The classifier itself may refuse other mixtures.
+            is_flag = ~np.isnan(self._pairs).all(axis=0)
+            actions[::2, is_flag] = self._rng.choice(self._pairs, len(actions[::2]))[:, is_flag]
+        return actions
 
     def _vary(self, parents: Floats, trials: Trials, others: int) -> tuple[Floats, Flags]:
         """A child of each parent, but for ``others`` fresh starts; and which are cheaper as they stand."""

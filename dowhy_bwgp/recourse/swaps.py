@@ -35,8 +35,8 @@ class Swap:
         return mended
 
     def redraw(self, actions: Floats, rng: np.random.Generator) -> Floats:
-        """Give each action a random member."""
-        return self._choose(actions, rng.integers(len(self.members), size=len(actions)), np.ones(len(actions), bool))
+        """Give each action a random member, or now and then leave the group as it is."""
+        return self._choose(actions, rng.integers(len(self.members), size=len(actions)), rng.random(len(actions)) < 0.8)
 
     def _choose(self, actions: Floats, member: NDArray[np.intp], is_chosen: NDArray[np.bool_]) -> Floats:
         chosen = actions.copy()
