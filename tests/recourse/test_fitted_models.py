@@ -56,15 +56,24 @@ def test_an_answer_beyond_a_mechanisms_data_is_marked(evaluate, learnt, problem)
 def test_the_warp_follows_noise_that_grows():
     scm = KnownSCM({"x": norm(0, 2), "y": Equation(["x"], lambda u, x: np.exp(0.4 * (x + u)), norm())})
     data, (facts, noise) = scm.sample(120, seed=0)[0], scm.sample(200, seed=1)
-    facts = facts[(facts.x < -1) & (noise.y < -0.5)].head(10)  # Their bad luck grows with x, unlike additive noise.
+    needed = np.log(1.5) / 0.4 - noise.y
+    # In units of x, log y is x + u. With sd(x) = 2, n rows give its slope to 1 / (2√n), and that of its log noise
+    # scale to 1 / (2√(2n)), so a move of d leaves a variance of d² (1 + u²/2) / 4n. As much again is allowed for
+    # learning the shapes. Advice at 95% adds 1.75 standard deviations, and the fit itself may be 2.5 off.
+    most_overshoot = (1.75 + 2.5) * (needed - facts.x) * np.sqrt(2 * (1 + noise.y**2 / 2) / (4 * len(data)))
+    is_unlucky = (facts.x < -1) & (noise.y < -0.5)  # Their bad luck grows with x, unlike additive noise.
+    facts = facts[is_unlucky].head(10)
 
-    def share_valid(mechanism):
-        result = recourse.find_recourse(fitted(scm.graph, data, mechanism=mechanism), lambda d: d.y > 1.5, facts, ["x"])
-        truth = scm.counterfactuals(result.actions, noise.loc[facts.index])
-        return (result.summary().found & (truth.y > 1.5)).mean()
+    def overshoot(mechanism):
+        model, limits = fitted(scm.graph, data, mechanism=mechanism), {"x": Actionable(upper=10)}
+        result = recourse.find_recourse(model, lambda d: d.y > 1.5, facts, limits)
+        return (result.actions.x - needed[facts.index]).where(result.summary().found)
 
-    assert share_valid(bwgp.BWGPMechanism()) >= 0.8
-    assert share_valid(bwgp.GPMechanism()) <= 0.6  # Below any plausible count of 10 at a true 95%.
+    warped = overshoot(bwgp.BWGPMechanism())
+    assert warped.notna().all()
+    assert (warped > 0).mean() >= 0.8
+    assert warped.mean() < most_overshoot[facts.index].mean()
+    assert (overshoot(bwgp.GPMechanism()) > 0).mean() <= 0.6  # Below any plausible count of 10 at a true 95%.
 
 
 def test_dowhys_linear_model_goes_through_the_same_solver(find, scm):

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.ensemble import RandomForestClassifier
 
 from dowhy_bwgp.recourse import Actionable
 
@@ -143,3 +144,39 @@ def test_bad_limits(find, limits, message):
 def test_bad_arguments(find, actionable, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         find(actionable, **options)
+
+
+@pytest.mark.parametrize(
+    ("actionable", "rule", "options", "reason"),
+    [
+        ({"x": Actionable(upper=1), "z": Actionable(upper=1)}, lambda d: d.z > 2, {}, "z is at its upper limit"),
+        ({"x": Actionable(max_change=1), "z": Actionable()}, lambda d: d.y < -4, {}, "x is at its lower limit"),
+        ({"z": Actionable(direction="increase")}, lambda d: d.z < -1, {}, "z is at its lower limit"),
+        ({"x": Actionable(), "z": Actionable(upper=1)}, lambda d: (d.y > 4) & (d.z > 2), {}, "z is at its upper limit"),
+        (
+            dict.fromkeys("xz", Actionable(max_change=0.5)),
+            lambda d: (d.x > 1) & (d.z < -1),
+            {},
+            "x is at its upper limit; z is at its lower limit",
+        ),
+        ({"z": Actionable(values=[-2, 4])}, lambda d: d.z.between(1, 3), {}, "z is limited to its values"),
+        (["x", "z"], lambda d: (d.x > 1) & (d.z > 1), {"max_nodes": 1}, "max_nodes is 1"),
+        (["x", "z"], lambda d: d.z > 7, {}, "z is at the edge of the data (state upper to go past it)"),
+        (["z"], lambda d: d.y > 1, {}, "no allowed action that was tried raises the score enough"),
+    ],
+)
+def test_a_flat_score_still_names_the_limits_that_bind(find, problem, actionable, rule, options, reason):
+    facts = pd.concat([problem["observed_data"]] * 5, ignore_index=True)
+    assert set(find(actionable, classifier=rule, observed_data=facts, **options).summary().blocked_by) == {reason}
+
+
+def test_a_forest_names_the_limit_that_binds(find, scm):
+    data = scm.sample(200, seed=0)[0][["x", "z"]]
+    forest = RandomForestClassifier(5, max_features=None, random_state=0).fit(data, data.z > 1)
+    summary = find({"x": Actionable(upper=0.5), "z": Actionable(upper=0.5)}, classifier=forest).summary()
+    assert summary.blocked_by[0] == "z is at its upper limit"
+
+
+def test_a_rule_need_not_be_defined_past_the_limits(find):
+    summary = find({"z": Actionable(lower=-1)}, classifier=lambda d: 0.1 * np.sqrt(d.z + 1)).summary()
+    assert not summary.found[0] and "z is at the edge of the data" in summary.blocked_by[0]
