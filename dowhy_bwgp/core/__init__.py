@@ -6,9 +6,9 @@ Axes are always (row, draw, feature). docs/maths.md maps the symbols to names.
 from .bank import BANK_SIZE, CENTRAL, NUM_DRAWS
 from .conditioning import Conditioned
 from .fitting import fit_posterior
-from .gpytorch_kernels import kernel_from_plain, kernel_to_plain
 from .observations import Notes
 from .plain import from_plain, to_plain
+from .plain_kernels import kernel_from_plain, kernel_on_features, kernel_to_plain
 from .posterior import Posterior
 from .settings import NetworkSettings, Settings
 
@@ -24,6 +24,7 @@ __all__ = [
     "fit_posterior",
     "from_plain",
     "kernel_from_plain",
+    "kernel_on_features",
     "kernel_to_plain",
     "to_plain",
 ]

@@ -1,9 +1,8 @@
-"""GPyTorch kernels: the default one, and how they are read and stored."""
+"""GPyTorch kernels: the default one, and how their values are read."""
 
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from gpytorch import constraints, kernels, priors
 from torch import Tensor
@@ -13,20 +12,11 @@ from .observations import Observations
 from .tensors import DTYPE
 
 _SECOND_TERM_ROWS = 600
-_HYPERPARAMETER = {
+HYPERPARAMETER = {
     "RBFKernel": "lengthscale",
     "MaternKernel": "lengthscale",
     "LinearKernel": "variance",
     "ScaleKernel": "outputscale",
-}
-_PRIOR_ARGUMENTS = {
-    "NormalPrior": ("loc", "scale"),
-    "LogNormalPrior": ("loc", "scale"),
-    "HalfNormalPrior": ("scale",),
-    "HalfCauchyPrior": ("scale",),
-    "GammaPrior": ("concentration", "rate"),
-    "UniformPrior": ("low", "high"),
-    "SmoothedBoxPrior": ("a", "b", "sigma"),
 }
 
 
@@ -86,7 +76,7 @@ def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> tu
         return torch.zeros(num_parents, dtype=DTYPE).index_put((dims,), values.double().reshape(-1))
 
     def visit(part: kernels.Kernel, scale: Tensor, dims: Tensor, narrow: bool = True) -> None:
-        name = _supported_name(part)
+        name = supported_name(part)
         if narrow and part.active_dims is not None:
             if int(part.active_dims.max()) >= len(dims):
                 raise ValueError(
@@ -110,71 +100,12 @@ def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> tu
     return KernelSpec(constant, linear, torch.zeros_like(linear), tuple(terms)), torch.cat(numbers)
 
 
-def kernel_to_plain(kernel: kernels.Kernel) -> dict[str, Any]:
-    """The kernel's structure, values, bounds and priors, as lists and arrays."""
-    name = _supported_name(kernel)
-    plain: dict[str, Any] = {"name": name, "options": {}}
-    if kernel.active_dims is not None:
-        plain["options"]["active_dims"] = kernel.active_dims.tolist()
-    if name == "AdditiveKernel":
-        return plain | {"parts": [kernel_to_plain(part) for part in kernel.kernels]}
-    if name == "ScaleKernel":
-        plain["parts"] = [kernel_to_plain(kernel.base_kernel)]
-    else:
-        plain["options"]["ard_num_dims"] = kernel.ard_num_dims
-    if name == "MaternKernel":
-        plain["options"]["nu"] = kernel.nu
-    parameter = _HYPERPARAMETER[name]
-    bounds = getattr(kernel, f"raw_{parameter}_constraint")
-    plain["value"] = _array(getattr(kernel, parameter))
-    plain["bounds"] = [_array(bounds.lower_bound), _array(bounds.upper_bound)]
-    plain["learnt"] = getattr(kernel, f"raw_{parameter}").requires_grad
-    for prior_name, owner, prior, _, _ in kernel.named_priors():
-        if owner is not kernel:
-            continue
-        kind = type(prior).__name__
-        if prior_name != f"{parameter}_prior" or kind not in _PRIOR_ARGUMENTS:
-            raise ValueError(
-                f"The kernel's prior {prior_name!r} ({kind}) is not supported. "
-                f"Pass one of {', '.join(_PRIOR_ARGUMENTS)} as {parameter}_prior."
-            )
-        plain["prior"] = [kind, *(_array(getattr(prior, argument)) for argument in _PRIOR_ARGUMENTS[kind])]
-    return plain
-
-
-def kernel_from_plain(plain: dict[str, Any]) -> kernels.Kernel:
-    """A new float64 kernel from `kernel_to_plain`."""
-    name, options = plain["name"], dict(plain["options"])
-    parts = [kernel_from_plain(part) for part in plain.get("parts", [])]
-    if name == "AdditiveKernel":
-        kernel = kernels.AdditiveKernel(*parts)
-        kernel.active_dims = torch.tensor(options["active_dims"]) if options else None
-        return kernel
-    parameter = _HYPERPARAMETER[name]
-    lower, upper = map(torch.tensor, plain["bounds"])
-    if upper.isinf().all():
-        options[f"{parameter}_constraint"] = constraints.GreaterThan(lower, torch.exp, torch.log)
-    else:
-        options[f"{parameter}_constraint"] = constraints.Interval(lower.clamp(min=0), upper)
-    if "prior" in plain:
-        kind, *arguments = plain["prior"]
-        options[f"{parameter}_prior"] = getattr(priors, kind)(*map(torch.tensor, arguments))
-    kernel = getattr(kernels, name)(*parts, **options).double()
-    setattr(kernel, parameter, torch.tensor(plain["value"]))
-    getattr(kernel, f"raw_{parameter}").requires_grad_(plain["learnt"])
-    return kernel
-
-
-def _supported_name(kernel: kernels.Kernel) -> str:
+def supported_name(kernel: kernels.Kernel) -> str:
     name = type(kernel).__name__
-    if name not in (*_HYPERPARAMETER, "AdditiveKernel") or type(kernel) is not getattr(kernels, name):
+    if name not in (*HYPERPARAMETER, "AdditiveKernel") or type(kernel) is not getattr(kernels, name):
         raise ValueError(
-            f"The kernel must be built from GPyTorch's {', '.join(_HYPERPARAMETER)} and sums of them, but got {name}."
+            f"The kernel must be built from GPyTorch's {', '.join(HYPERPARAMETER)} and sums of them, but got {name}."
         )
     if len(kernel.batch_shape):
         raise ValueError(f"The kernel must not be batched, but has batch_shape {tuple(kernel.batch_shape)}.")
     return name
-
-
-def _array(tensor: Tensor) -> np.typing.NDArray[np.float64]:
-    return tensor.detach().double().numpy().copy()

@@ -12,10 +12,11 @@ from scipy import optimize
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from .gpytorch_kernels import default_kernel, kernel_from_plain, kernel_to_plain, read_kernel
+from .gpytorch_kernels import default_kernel, read_kernel
 from .kernels import KernelSpec
 from .layers import LOG_ROOT_TWO_PI
 from .observations import Observations
+from .plain_kernels import kernel_from_plain, kernel_to_plain, log_prior_of
 from .settings import Settings
 from .tensors import DTYPE
 
@@ -48,7 +49,9 @@ class KernelTuner:
         self.num_parents, self.free_columns = data.x.shape[1], data.free_columns
         self.weights, self.has_known_noise = data.kernel_weights, data.has_known_noise
         self.kernel: Kernel = (
-            default_kernel(data) if settings.kernel is None else kernel_from_plain(kernel_to_plain(settings.kernel))
+            default_kernel(data)
+            if settings.kernel is None
+            else kernel_from_plain(kernel_to_plain(settings.kernel), within_priors=settings.fit_hyperparameters)
         )
         # The intercept's prior variance. A kernel that is used as given gets none.
         self.constant = 1.0 if settings.fit_hyperparameters else 0.0
@@ -74,8 +77,8 @@ class KernelTuner:
         return matrix
 
     def log_prior(self) -> Tensor:
-        terms = (prior.log_prob(value(owner)).sum() for _, owner, prior, value, _ in self.kernel.named_priors())
-        return sum(terms if self.parameters else (), torch.zeros((), dtype=DTYPE))
+        values = [(prior, value(owner)) for _, owner, prior, value, _ in self.kernel.named_priors()]
+        return sum((log_prior_of(*pair) for pair in values if self.parameters), torch.zeros((), dtype=DTYPE))
 
     def search(
         self,
@@ -172,7 +175,7 @@ class KernelTuner:
             repeats = float((weights - 1)[is_learnt].sum())
             value -= 0.5 * repeats * log_noise
             factor, failed = torch.linalg.cholesky_ex(with_noise(gram, noise))
-            if failed:
+            if failed or not math.isfinite(value):
                 return _HOPELESS, torch.zeros_like(gradient)
             solved = torch.cholesky_solve(y[rows, None], factor)
             value -= float(0.5 * y[rows] @ solved[:, 0] + factor.diagonal().log().sum()) + len(rows) * LOG_ROOT_TWO_PI

@@ -35,6 +35,7 @@ class Approximation:
 
     Attributes:
         freedom: The effective number of weights in each of the prior's groups.
+        converged: Whether the steps had become negligible, or the ELBO had stopped rising by more than its noise.
     """
 
     mean: Tensor
@@ -43,6 +44,7 @@ class Approximation:
     expansion: Expansion
     freedom: Tensor
     trace: list[float]
+    converged: bool
 
     def log_joint_over_q(self, design: Design, standard: Tensor) -> Tensor:
         """log p(rows, weights) - log q(weights), at the weights ``mean + root @ standard`` for each row of that."""
@@ -80,7 +82,16 @@ def ascend(design: Design, mean: Tensor, prior: Prior, max_steps: int, generator
         calm = calm + 1 if step > 2 and rate * float(force @ direction) < 0.3 else 0
         if calm == 2:
             break
-    return Approximation(mean, inverse_root(curvature + torch.diag(prior.spread**-2)), prior, expansion, freedom, trace)
+    root = inverse_root(curvature + torch.diag(prior.spread**-2))
+    return Approximation(mean, root, prior, expansion, freedom, trace, calm == 2 or _has_levelled_off(trace))
+
+
+def _has_levelled_off(trace: list[float]) -> bool:
+    """Whether the last three steps gained less than a nat over the three before, beyond the noise in the steps."""
+    if len(trace) < 6:
+        return False
+    last = torch.tensor(trace[-6:])
+    return bool(last[3:].mean() - last[:3].mean() < 1 + 2 * last.diff().std())
 
 
 def _largest_log_change(design: Design, direction: Tensor) -> float:

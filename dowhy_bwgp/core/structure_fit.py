@@ -26,6 +26,7 @@ _TOLERANCE = 0.03
 _MAX_ANCHORS = 400
 _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
+_FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
 _FIXED_SPREADS = {LINK: 3.0, BEYOND: 0.4, HEAPS: 0.7}
 
 
@@ -72,6 +73,15 @@ class Fitter:
             # The Gaussian stand-ins can mislead the kernel. A small loss is within the evidence's own noise.
             if later.log_evidence > fit.log_evidence - 3:
                 fit = replace(later, trace=fit.trace + later.trace)
+        return fit
+
+    def settled(self, fit: StructureFit) -> StructureFit:
+        """The fit, after further rounds if it is still climbing."""
+        for _ in range(_FURTHER_ROUNDS):
+            if not fit.approximation.converged:
+                later = self._round(fit.warp, fit.start, _FURTHER_STEPS)
+                if later.log_evidence > fit.log_evidence - 3:
+                    fit = replace(later, trace=fit.trace + later.trace)
         return fit
 
     def retuned(self, fit: StructureFit, thoroughly: bool = False) -> Start:

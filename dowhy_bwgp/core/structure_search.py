@@ -56,10 +56,11 @@ def fit_structures(
     for size in sizes[1:]:
         fitter = replace(fitter, data=data.head(size))
         fits = _grow(fitter, full, _leaders(fits)[: 2 if size <= _MANY_ROWS else 1], _ordered({*required, *optional}))
-    fits = _leaders(fits)
+    fits = _leaders([fitter.settled(fit) for fit in _leaders(fits)])
     components, refinements = zip(*(fitter.finish(fit, settings, seed) for fit in fits), strict=True)
     trace = torch.cat([torch.tensor(fits[0].trace, dtype=torch.float64), refinements[0].trace])
-    return Fit(list(components), [_log_posterior(fit) for fit in fits], trace, refinements[0].converged)
+    converged = all(fit.approximation.converged for fit in fits) and refinements[0].converged
+    return Fit(list(components), [_log_posterior(fit) for fit in fits], trace, converged)
 
 
 def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings
 from dowhy_bwgp.mechanisms.abduction import Abduction, on_complete_rows, read_targets
+from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, is_called_from
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, listing, read_numbers
 from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET, Schema, one_column
 from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
@@ -24,9 +25,9 @@ from dowhy_bwgp.mechanisms.new_labels import NewLabels
 from dowhy_bwgp.mechanisms.node_model import chunks, random_draws
 from dowhy_bwgp.mechanisms.options import Options
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
-from dowhy_bwgp.mechanisms.ties import is_for_distribution_change, untied
 from dowhy_bwgp.mechanisms.upgrades import upgraded_mechanism
 
+_HAIR = 1e-9
 _OWN_ATTRIBUTES = ("_options", "_schema", "_fit", "_new_labels")
 
 M = TypeVar("M", bound="PosteriorMechanism")
@@ -47,8 +48,11 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         self._new_labels = NewLabels()
 
     @abstractmethod
-    def _settings(self, target: Column) -> Settings:
-        """Return the core's settings for this target."""
+    def _has_warp(self, target: Column) -> bool:
+        """Tell whether this target gets a warp, or a plain GP."""
+
+    def _settings(self, schema: Schema) -> Settings:
+        return self._options.settings(self._has_warp(schema.target), schema.owners)
 
     def _guess_target(self, targets: Values) -> Column:
         """Describe a target that no assignment has seen."""
@@ -75,8 +79,9 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         schema = self._fitted.schema
         _warn_of_new_labels(schema.parents, schema.split(parent_samples))
         values = self.sample(parent_samples, np.random.standard_normal(size), random_draws(size))
-        if schema.target.is_numeric and not self.link.is_identity and is_for_distribution_change():
-            values = untied(values)
+        if schema.target.is_numeric and not self.link.is_identity and is_called_from(DISTRIBUTION_CHANGE):
+            # The hair depends on the value alone, so that two samples spread each heap alike.
+            values = values + _HAIR * np.where(values == 0, _HAIR, values) * np.random.uniform(-1, 1, size)
         return schema.target.presented(values)[:, None]
 
     def evaluate(self, parent_samples: ArrayLike, noise_samples: ArrayLike) -> Values:
@@ -188,7 +193,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     @property
     def settings(self) -> Settings:
         """The settings with which the core was fitted."""
-        return self._settings(self._fitted.schema.target)
+        return self._settings(self._fitted.schema)
 
     @property
     def training_parents(self) -> Values:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpytorch.kernels import Kernel
 
-from dowhy_bwgp.core import Settings, kernel_to_plain
+from dowhy_bwgp.core import kernel_to_plain
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column
 from dowhy_bwgp.mechanisms.options import Options
@@ -18,7 +18,8 @@ class GPMechanism(PosteriorMechanism):
     `BWGPMechanism` is the one to use.
 
     Args:
-        kernel: A GPyTorch kernel over the encoded parents, which is copied. The default is linear plus Matérn 5/2.
+        kernel: A GPyTorch kernel over the parents in the order of their sorted names, which is copied.
+            The default is linear plus Matérn 5/2.
         noise_variance: σ² in the target's units squared, if it is known.
         fit_hyperparameters: If False, the kernel is used as given, in the data's own units and with zero prior mean.
     """
@@ -28,8 +29,8 @@ class GPMechanism(PosteriorMechanism):
     ) -> None:
         super().__init__(Options(_plain_kernel(kernel), noise_variance, bool(fit_hyperparameters)))
 
-    def _settings(self, target: Column) -> Settings:
-        return self._options.settings(warp=False)
+    def _has_warp(self, target: Column) -> bool:
+        return False
 
 
 class BWGPMechanism(PosteriorMechanism):
@@ -79,8 +80,8 @@ class BWGPMechanism(PosteriorMechanism):
         )
         super().__init__(options)
 
-    def _settings(self, target: Column) -> Settings:
-        return self._options.settings(warp=True)
+    def _has_warp(self, target: Column) -> bool:
+        return True
 
 
 def _plain_kernel(kernel: Kernel | None) -> Plain | None:

@@ -9,7 +9,6 @@ from dowhy.gcm.causal_mechanisms import ClassifierFCM, PostNonlinearModel, Proba
 from dowhy.gcm.ml import ClassificationModel
 from numpy.typing import ArrayLike
 
-from dowhy_bwgp.core import Settings
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
 from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET
@@ -53,12 +52,10 @@ class OrderedMechanism(DiscreteMechanism):
     its rank, and a cause that raises the latent value never lowers the level.
     """
 
-    def _settings(self, target: Column) -> Settings:
+    def _has_warp(self, target: Column) -> bool:
         # With a single cut there is nothing for a warp to learn, which leaves a probit GP. A pair of labels that has
         # gained a third has one for each.
-        return self._options.settings(
-            warp=target.levels is None or (len(target.levels) > 2 and target.kind != "unordered")
-        )
+        return target.levels is None or (len(target.levels) > 2 and target.kind != "unordered")
 
     def _guess_target(self, targets: Values) -> Column:
         series = pd.Series(targets.ravel())
@@ -90,8 +87,8 @@ class UnorderedMechanism(DiscreteMechanism, ClassifierFCM):
     which no data can confirm. Each class costs one GP fit, and there can be up to 32.
     """
 
-    def _settings(self, target: Column) -> Settings:
-        return self._options.settings(warp=False)
+    def _has_warp(self, target: Column) -> bool:
+        return False
 
     def _guess_target(self, targets: Values) -> Column:
         return choose_column(pd.Series(targets.ravel()), UNNAMED_TARGET.title, "unordered")[0]

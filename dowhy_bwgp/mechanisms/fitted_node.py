@@ -54,7 +54,7 @@ def fit_node(
     schema: Schema,
     X: ArrayLike,
     Y: ArrayLike,
-    settings_for: Callable[[Column], Settings],
+    settings_for: Callable[[Schema], Settings],
     start: FittedNode | None,
     facts: RowFacts,
 ) -> FittedNode:
@@ -62,7 +62,7 @@ def fit_node(
     parents = schema.split(X)
     targets = one_column(Y, len(parents[0]), schema.target.title)
     schema = schema.including(targets, parents)
-    settings, title = settings_for(schema.target), schema.target.title
+    settings, title = settings_for(schema), schema.target.title
     _require_room(schema, len(targets))
     x, numbers = schema.features(parents), schema.target.read(targets)
     complete = ~(np.isnan(x).any(axis=1) | np.isnan(numbers))

@@ -9,6 +9,8 @@ earliest clock. The bits of its fraction are
     that clock's quantile | a seed for the others' delays | the draw
 
 Clocks are memoryless, so under the prior these parts are independent and uniform.
+
+A float in [-1, 0) is instead one less than a quantile of the classes in their order, with the draw in its lowest bits.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +21,7 @@ from scipy.special import log_ndtr, ndtr, ndtri_exp, softmax
 from torch import Tensor
 
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.mechanisms.callers import INFLUENCE, is_called_from
 from dowhy_bwgp.mechanisms.columns import Column, Floats
 from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.links import INDICATOR
@@ -63,7 +66,7 @@ class GumbelModel:
         return replace(self, draw=draw)
 
     def draw_noise(self, size: int) -> Floats:
-        return np.random.uniform(0, self.num_classes, size)
+        return np.random.uniform(*(-1, 0) if is_called_from(INFLUENCE) else (0, self.num_classes), size)
 
     def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:
         """Invert the classes' CDF, which gives the same distribution as the race from a single random number."""
@@ -80,7 +83,9 @@ class GumbelModel:
             quantiles, codes = np.divmod((fraction * _QUANTILES * _CODES).astype(np.int64), _CODES)
             start = -np.log1p(-(quantiles + 0.5) / _QUANTILES) / self.num_classes
             clocks = start[:, None] + self._delays(codes, earliest.astype(np.int64))
-            winners[rows] = np.argmin(clocks / self.rates(x[rows], self._bank()[codes % _BANK]), axis=-1)
+            rates = self.rates(x[rows], self._bank()[codes % _BANK])
+            by_quantile = np.sum(np.cumsum(rates[:, :-1], axis=1) < fraction[:, None], axis=1)
+            winners[rows] = np.where(noise[rows] // 1 == -1, by_quantile, np.argmin(clocks / rates, axis=-1))
         return winners
 
     def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats:

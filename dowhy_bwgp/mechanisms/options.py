@@ -1,10 +1,11 @@
 """The user's options for a mechanism: checked once, and held as plain values."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 
-from dowhy_bwgp.core import NetworkSettings, Settings, kernel_from_plain
+from dowhy_bwgp.core import NetworkSettings, Settings, kernel_from_plain, kernel_on_features
 from dowhy_bwgp.mechanisms.storage import Plain
 
 
@@ -36,12 +37,15 @@ class Options:
         if widths is not None and not (isinstance(widths, tuple) and widths and all(_is_whole(w, 1) for w in widths)):
             raise ValueError(f"hidden_dims must list the layers' widths, such as (10, 10), but got {widths!r}.")
 
-    def settings(self, warp: bool) -> Settings:
-        """Return the core's settings. Any option of the paper's network selects the paper's recipe."""
+    def settings(self, warp: bool, owners: Sequence[int]) -> Settings:
+        """Return the core's settings for features that encode these parents.
+
+        Any option of the paper's network selects the paper's recipe.
+        """
         given = self.to_plain()
         network = {name: given.pop(name) for name in ("hidden_dims", "bound", "prior_variance") if name in given}
         if self.kernel is not None:
-            given["kernel"] = kernel_from_plain(self.kernel)
+            given["kernel"] = kernel_from_plain(kernel_on_features(self.kernel, owners))
         return Settings(warp=warp, network=NetworkSettings(**network) if network else None, **given)
 
     def describe(self) -> list[str]:
