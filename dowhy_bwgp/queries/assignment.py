@@ -121,7 +121,9 @@ def _choose_mechanism(
 ) -> StochasticModel | ConditionalStochasticModel:
     if not has_parents:
         return RootDistribution(column)
-    if column.kind == "unordered":
+    # DoWhy's `average_causal_effect` fails on a classifier of two numbers or booleans, where order means nothing anyway.
+    is_coded_pair = len(column.levels or ()) == 2 and all(map(pd.api.types.is_number, column.levels or ()))
+    if column.kind == "unordered" and not is_coded_pair:
         require_few_classes(column)
         return UnorderedMechanism()
     if column.levels is not None and all(isinstance(level, bool) for level in column.levels):
