@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 from joblib import parallel_config
-from scipy.stats import linregress
+from scipy.stats import linregress, norm
 
 import dowhy_bwgp as bwgp
 
@@ -41,7 +41,6 @@ def test_the_central_model_and_the_spread_of_draws_agree_with_least_squares(pair
     assert result.median == pytest.approx(line.slope, abs=line.stderr)
     # The GP also doubts that the function is a line.
     assert 0.8 < (result.upper - result.lower) / (2 * 1.96 * line.stderr) < 2
-    assert result.simulation_error == 0
 
 
 def test_simulation_noise_neither_widens_nor_shifts_the_interval(pair):
@@ -56,8 +55,73 @@ def test_simulation_noise_neither_widens_nor_shifts_the_interval(pair):
     one_run_error = 0.5 * np.sqrt(2 / 10)
     assert exact.upper - exact.lower < 1.5 * one_run_error
     assert result.upper - result.lower == pytest.approx(exact.upper - exact.lower, rel=0.05)
-    assert result.simulation_error == pytest.approx(one_run_error / 5, rel=0.4)
-    assert result.median == pytest.approx(exact.median, abs=3 * result.simulation_error)
+    shift_error = np.sqrt(result.simulation_error**2 - exact.simulation_error**2)
+    assert shift_error == pytest.approx(one_run_error / 5, rel=0.4)
+    assert result.median == pytest.approx(exact.median, abs=3 * shift_error)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [slope, lambda model: (slope(model) - 2) * np.random.normal(1, 0.3)],
+    ids=["few draws", "a seed that stretches the answers"],
+)
+def test_the_simulation_error_is_how_far_the_ends_wander(pair, query):
+    results = [bwgp.credible_intervals(pair, query) for _ in range(20)]
+
+    wander = np.std([[result.lower, result.upper] for result in results], axis=0, ddof=1).max()
+    stated = np.sqrt(np.mean([result.simulation_error**2 for result in results]))
+    # Twenty calls measure a spread to 16%.
+    assert wander / stated == pytest.approx(1, abs=0.4)
+
+
+@pytest.fixture(scope="module", params=["binary", "unordered", "count"])
+def coin(fitted, request):
+    """At x = 0, y is 0 with probability ½. Raising x by 0.7 then changes it about half of the time."""
+    x, noise = np.random.default_rng(1).normal(size=(2, 300))
+    y = np.ceil(x + noise).clip(0, None if request.param == "count" else 1).astype(int)
+    return fitted([("x", "y")], pd.DataFrame({"x": x, "y": y}), kinds={"y": request.param})
+
+
+def changed(model, facts):
+    return gcm.counterfactual_samples(model, {"x": lambda x: x + 0.7}, observed_data=facts).y != 0
+
+
+def test_an_open_discrete_counterfactual_varies_between_drawn_models(coin):
+    copies = pd.DataFrame({"x": [0.0] * 100, "y": 0})
+
+    result = bwgp.credible_intervals(coin, lambda model: changed(model, copies))
+
+    assert (result.lower == 0).all() and (result.upper == 1).all()
+    assert result.draws[0].mean() == pytest.approx(2 * norm.cdf(0.7) - 1, abs=0.2)  # 0.05 of it is from 100 draws.
+    assert result.draws.mean(axis=1).std() < 0.15  # Equal rows are different units, with a coin each.
+
+
+def test_the_central_model_gives_equal_rows_one_answer(coin):
+    facts = pd.DataFrame({"x": np.tile(np.linspace(-0.1, 0.1, 100), 3), "y": 0})
+
+    answers = changed(bwgp.central_causal_model(coin), facts)
+
+    assert (answers.groupby(facts.x).nunique() == 1).all()
+    assert answers.mean() == pytest.approx(2 * norm.cdf(0.7) - 1, abs=0.2)
+
+
+def test_a_query_that_refits_is_told_that_its_interval_is_too_narrow(pair, chain_data):
+    def on_a_clone(model):
+        clone = model.clone()
+        gcm.fit(clone, chain_data[:20])
+        return {"kept": slope(model), "refitted": gcm.draw_samples(clone, 5).m.mean(), "fact": 1.0}
+
+    def in_place(model):
+        before = slope(model)
+        gcm.fit(model, chain_data[:20])
+        return slope(model) + before
+
+    with pytest.warns(UserWarning, match="same answer for 'refitted', so.*gcm.confidence_intervals"):
+        assert "no width" in repr(bwgp.credible_intervals(pair, on_a_clone, num_draws=2))
+    with pytest.warns(UserWarning, match=r"refits \['m'\]"):
+        bwgp.credible_intervals(pair, in_place, num_draws=2)
+    with pytest.warns(UserWarning, match="same answer, so the interval has no width"):
+        bwgp.credible_intervals(pair, lambda model: 1.0, num_draws=2)
 
 
 def test_results_keep_their_shapes_and_labels(pair):
