@@ -1,6 +1,7 @@
 """The posterior distribution of counterfactuals for observed rows."""
 
-from collections.abc import Hashable, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping, Set
+from numbers import Real
 from typing import Any
 
 import networkx as nx
@@ -9,17 +10,24 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms import PosteriorMechanism
-from dowhy_bwgp.queries.arguments import align_rows, check_nodes
+from dowhy_bwgp.mechanisms import PosteriorMechanism, as_pandas
+from dowhy_bwgp.queries.arguments import (
+    align_rows,
+    check_count,
+    check_nodes,
+    is_column,
+    read_table,
+    require_causal_model,
+)
 from dowhy_bwgp.queries.distribution import CounterfactualDistribution, check_memory
 from dowhy_bwgp.queries.drawn_models import report_missing_posteriors
 from dowhy_bwgp.queries.node_draws import NodeDraws
 from dowhy_bwgp.queries.parallel import progress
-from dowhy_bwgp.queries.seeding import next_seed
 from dowhy_bwgp.queries.worlds import CounterfactualWorlds, Intervention, NodeState
 
 _VALUES_PER_PIECE = 2_000_000
 _VALUES_PER_FACT = 250  # Conditioning keeps a vector of weights for each fact, beside its draws.
+_MOST_NODES_PER_PIECE = 8  # Smaller pieces would cost more time than they save memory.
 _DRAWS_FOR_OUTSIDE_MARK = 15
 
 
@@ -31,12 +39,15 @@ def counterfactual_distribution(
     num_samples: int = 1000,
     noise_correlation: float = 1.0,
     max_bytes: float = 2e9,
+    seed: int = 0,
 ) -> CounterfactualDistribution:
     """What each observed row would have been under ``interventions``, with the model's uncertainty.
 
     Each of ``num_samples`` posterior draws is conditioned on each fact, and draw k is the same model for every row,
     so averages over rows have honest intervals too. The intervals assume that a unit keeps its rank in each node's
     noise distribution. No data can test that; ``noise_correlation`` shows how much it matters.
+
+    Draw k is also the same model in every call, whatever DoWhy's seed, so the draws of two calls can be subtracted.
 
     Args:
         causal_model: A fitted model. The nodes downstream of an intervention need invertible mechanisms.
@@ -49,8 +60,14 @@ def counterfactual_distribution(
             At 1 this is the counterfactual. At 0 it is the outcome for a new unit that shares only the unaffected
             values (the CATE variant).
         max_bytes: The most memory that the draws may take. A larger request is refused before any work is done.
+        seed: Picks the draws. Calls with different seeds are independent, which shows the simulation error.
     """
-    worlds = CounterfactualWorlds(causal_model, observed_data, num_samples, next_seed(), noise_correlation)
+    require_causal_model(causal_model)
+    observed_data = read_table(observed_data, "observed_data")
+    check_count("seed", seed, 0)
+    if not isinstance(max_bytes, Real) or not float(max_bytes) > 0:
+        raise ValueError(f"max_bytes must be a positive number, such as 2e9, but it is {max_bytes!r}.")
+    worlds = CounterfactualWorlds(causal_model, observed_data, num_samples, int(seed), noise_correlation)
     num_rows = len(observed_data)
     if not num_rows:
         raise ValueError("observed_data has no rows. Pass at least one fact.")
@@ -60,7 +77,9 @@ def counterfactual_distribution(
 
     nodes = {node: NodeDraws(facts, worlds.columns[node]) for node, facts in worlds.facts.items()}
     responded: set[Hashable] = set()
-    rows_per_piece = max(1, _VALUES_PER_PIECE // ((num_samples + _VALUES_PER_FACT) * max(1, len(downstream))))
+    # A row's noise depends on its piece, so the pieces must not depend on the interventions.
+    width = min(max(1, sum(map(bool, worlds.parents.values()))), _MOST_NODES_PER_PIECE)
+    rows_per_piece = max(1, _VALUES_PER_PIECE // ((num_samples + _VALUES_PER_FACT) * width))
     for start in progress(range(0, num_rows, rows_per_piece), "Drawing counterfactuals"):
         rows = slice(start, min(start + rows_per_piece, num_rows))
         piece = worlds.piece(rows.start, rows.stop)
@@ -85,6 +104,8 @@ def counterfactual_distribution(
 def _read_interventions(
     causal_model: ProbabilisticCausalModel, interventions: Mapping[Any, Any] | pd.DataFrame, index: pd.Index
 ) -> dict[Hashable, Intervention]:
+    if not isinstance(interventions, pd.DataFrame) and isinstance(as_pandas(interventions), pd.DataFrame):
+        interventions = align_rows(interventions, index, "interventions")
     if not isinstance(interventions, Mapping | pd.DataFrame):
         raise TypeError(
             "interventions must be a dict from node to function, constant or values, or a frame with a column per "
@@ -98,12 +119,12 @@ def _read_interventions(
         if callable(action):
             actions[node] = action
             continue
-        if isinstance(action, Mapping | Set):
+        if isinstance(action, Mapping | Set | Iterator):
             raise TypeError(
                 f"The intervention on node {node!r} must be a function, a constant, or a list or Series with a value "
                 f"per row, but it is a {type(action).__name__}."
             )
-        if isinstance(action, pd.Series):
+        if is_column(action):
             action = align_rows(action, index, f"The intervention on node {node!r}")
         values = np.asarray(action, dtype=None if np.asarray(action).dtype.kind in "iuf" else object)
         if values.shape not in ((), (len(index),)):

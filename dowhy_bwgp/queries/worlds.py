@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from dowhy_bwgp.core import NUM_DRAWS
 from dowhy_bwgp.mechanisms import Abduction, Column, PosteriorMechanism, column_of, read_frame
 from dowhy_bwgp.mechanisms.columns import read_numbers
-from dowhy_bwgp.queries.arguments import check_correlation, check_count, check_nodes
+from dowhy_bwgp.queries.arguments import check_correlation, check_count, check_nodes, require_causal_model
 from dowhy_bwgp.queries.point_abduction import PointAbduction
 
 MAX_SAMPLES = 100_000  # Each draw holds the weights of a whole function, however few the rows are.
@@ -45,7 +45,7 @@ class CounterfactualWorlds:
         causal_model: A fitted model. Nodes that an intervention reaches need invertible mechanisms.
         facts: The observed rows, with a column for each node.
         num_samples: The number of draws, K.
-        seed: Fixes the draws and the noise.
+        seed: Fixes the draws, and together with the facts their noise.
         noise_correlation: ρ in ρu + √(1-ρ²)ξ, the standardised noise of every node that an intervention reaches.
 
     Attributes:
@@ -62,6 +62,7 @@ class CounterfactualWorlds:
         seed: int,
         noise_correlation: float = 1.0,
     ) -> None:
+        require_causal_model(causal_model)
         validate_causal_dag(causal_model.graph)
         check_count("num_samples", num_samples, 1, MAX_SAMPLES)
         check_correlation(noise_correlation)
@@ -70,6 +71,9 @@ class CounterfactualWorlds:
         self.parents = {node: get_ordered_predecessors(graph, node) for node in nx.topological_sort(graph)}
         frame = read_frame(causal_model, facts, nodes=self.parents, allow_missing=True)
         self.facts = {node: _plain_values(column) for node, column in frame.items()}
+        self._keys = pd.util.hash_pandas_object(
+            pd.DataFrame(dict(enumerate(self.facts.values()))), index=False
+        ).to_numpy()
         self.columns = {node: column_of(causal_model, node) for node in self.parents}
         self._mechanisms = {node: causal_model.causal_mechanism(node) for node in self.parents}
         self._seed, self._first_row, self._noise_correlation = seed, 0, float(noise_correlation)
@@ -86,7 +90,7 @@ class CounterfactualWorlds:
         piece.facts = {node: values[start:stop] for node, values in self.facts.items()}
         piece._known = {node: known[start:stop] for node, known in self._known.items()}
         piece._complete = {node: complete[start:stop] for node, complete in self._complete.items()}
-        piece._first_row, piece._abductions = self._first_row + start, {}
+        piece._keys, piece._first_row, piece._abductions = self._keys[start:stop], self._first_row + start, {}
         return piece
 
     def simulate(
@@ -189,15 +193,22 @@ class CounterfactualWorlds:
     def _abduction(self, node: Hashable) -> tuple[Abduction | PointAbduction, NDArray[np.intp]]:
         """The node's abduction of its complete facts, and each fact's position among those."""
         if node not in self._abductions:
-            self._abductions[node] = self._abduct(node), np.cumsum(self._complete[node]) - 1
+            rows = np.flatnonzero(self._complete[node])
+            rows = rows[np.argsort(self._keys[rows], kind="stable")]  # So the order of the facts does not matter.
+            positions = np.zeros(len(self._keys), dtype=np.intp)
+            positions[rows] = np.arange(len(rows))
+            self._abductions[node] = self._abduct(node, rows), positions
         return self._abductions[node]
 
-    def _abduct(self, node: Hashable) -> Abduction | PointAbduction:
-        mechanism, complete = self._mechanisms[node], self._complete[node]
-        targets = self.facts[node][complete]
-        parents = np.column_stack([self.facts[parent][complete] for parent in self.parents[node]])
+    def _abduct(self, node: Hashable, rows: NDArray[np.intp]) -> Abduction | PointAbduction:
+        mechanism, targets = self._mechanisms[node], self.facts[node][rows]
+        parents = np.column_stack([self.facts[parent][rows] for parent in self.parents[node]])
         number = list(self.parents).index(node)
-        seed = int(np.random.default_rng([self._seed, number, 1 + self._first_row]).integers(2**31))
+        entropy = [self._seed, number, 1]
+        if self._noise_correlation != 1 or _leaves_noise_open(self.columns[node], targets):
+            # Each row then takes random numbers by its position, which other rows in another call must not get too.
+            entropy += [self._first_row, int(self._keys[rows].sum())]
+        seed = int(np.random.default_rng(entropy).integers(2**31))
         if isinstance(mechanism, PosteriorMechanism):
             draws = np.random.default_rng([self._seed, number, 0]).integers(NUM_DRAWS, size=self.num_samples)
             return mechanism.abduct(targets, parents, draws, seed, self._noise_correlation)
@@ -207,6 +218,12 @@ class CounterfactualWorlds:
             f"The intervention reaches node {node!r}, so it needs an invertible mechanism, but it has a "
             f"{type(mechanism).__name__}. dowhy_bwgp.assign_causal_mechanisms gives one to every kind of column."
         )
+
+
+def _leaves_noise_open(column: Column, values: NDArray[Any]) -> bool:
+    """Whether any of these values stands for a whole range of noise."""
+    masses = [column.lower, column.upper, *([0.0] if column.zero_mass else [])]
+    return column.is_discrete or values.dtype.kind == "O" or bool(np.isin(values, masses).any())
 
 
 def _plain_values(column: pd.Series) -> NDArray[Any]:

@@ -205,12 +205,10 @@ def test_any_index_and_any_node_names(chain_data, names, index):
     assert len(result.plot(names[1]).axes) == 1
 
 
-def test_the_seed_repeats_a_query_and_the_result_pickles(chain, chain_data):
-    first = distribution(chain, PLUS_ONE, chain_data[:2])
-    unseeded = bwgp.counterfactual_distribution(chain, PLUS_ONE, chain_data[:2], num_samples=100)
+def test_a_result_pickles(chain, chain_data):
+    result = distribution(chain, PLUS_ONE, chain_data[:2])
 
-    assert pickle.loads(pickle.dumps(first)).samples.equals(distribution(chain, PLUS_ONE, chain_data[:2]).samples)
-    assert not first.samples.equals(unseeded.samples)
+    assert pickle.loads(pickle.dumps(result)).samples.equals(result.samples)
 
 
 def test_a_request_too_large_for_memory_is_refused_with_its_size(chain, chain_data):
