@@ -1,5 +1,6 @@
 """Held-out calibration of each node."""
 
+import textwrap
 from collections.abc import Hashable, Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, p
 from dowhy_bwgp.plots.text import literal
 
 _BINS = 10
+_TITLE_WIDTH = 48
 
 
 def plot_diagnostics(table: pd.DataFrame, pit: Mapping[Hashable, pd.Series], level: float) -> Figure:
@@ -23,7 +25,8 @@ def plot_diagnostics(table: pd.DataFrame, pit: Mapping[Hashable, pd.Series], lev
         ax.hist(values, _BINS, range=(0, 1), density=True, color=colour, alpha=0.7, edgecolor="white")
         ax.axhline(1, color=FACT_COLOUR, linewidth=1)
         title = f"{node}: {100 * level:g}% interval covers {line.coverage:.0%}"
-        ax.set_title(literal("\n".join([title, *filter(None, line.problems.split("; "))])), size="medium")
+        findings = [textwrap.fill(text, _TITLE_WIDTH, max_lines=2) for text in line.problems.split("; ") if text]
+        ax.set_title(literal("\n".join([title, *findings])), size="medium")
         ax.set(xlim=(0, 1), xlabel="predictive CDF at held-out rows (PIT)", ylabel="density")
     shared_legend(figure)
     return figure

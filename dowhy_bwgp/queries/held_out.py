@@ -1,7 +1,6 @@
 """How one mechanism predicts rows that it was not fitted to."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,13 +18,21 @@ _ROWS_PER_CALL = 1000
 _MOST_ROWS_FOR_KERNEL_TEST = 1000
 
 
-@dataclass(frozen=True)
-class HeldOutScores:
-    """For each held-out row: its PIT, and its log score under the mechanism and a plain GP (NaN if undefined)."""
+class HeldOutScores(NamedTuple):
+    """A number for each held-out row, or NaN where the mechanism has none.
+
+    Attributes:
+        pit: The predictive CDF.
+        log_score, gp_log_score: The log score under the mechanism, and under a plain GP.
+        outside: 1 if the parents lie outside the mechanism's training rows, and otherwise 0.
+        residual: The distance from the predictive median, where the PIT is from samples and so cannot resolve a tail.
+    """
 
     pit: NDArray[np.float64]
     log_score: NDArray[np.float64]
     gp_log_score: NDArray[np.float64]
+    outside: NDArray[np.float64]
+    residual: NDArray[np.float64]
 
 
 def score_held_out(
@@ -38,15 +45,18 @@ def score_held_out(
     parents, targets = held_out
     undefined = np.full(len(targets), np.nan)
     if not isinstance(mechanism, PosteriorMechanism) or mechanism.schema is None:
-        return HeldOutScores(_sampled_pit(mechanism, parents, targets), undefined, undefined)
-    log_score = mechanism.log_likelihood(targets, parents)
+        pit, residual = _compare_with_samples(mechanism, parents, targets)
+        return HeldOutScores(pit, undefined, undefined, undefined, residual)
+    log_score, outside = mechanism.log_likelihood(targets, parents), mechanism.outside_training(parents).astype(float)
     if mechanism.schema.target.kind == "unordered":
-        return HeldOutScores(_sampled_pit(mechanism, parents, targets), log_score, undefined)
+        pit, _ = _compare_with_samples(mechanism, parents, targets)
+        return HeldOutScores(pit, log_score, undefined, outside, undefined)
     # With the same columns the GP is rounded and clipped as the node is, so the two scores can be compared.
     plain = GPMechanism()
     plain.set_columns(mechanism.schema.target, mechanism.schema.parents)
     plain.fit(*training)
-    return HeldOutScores(mechanism.pit(targets, parents), log_score, plain.log_likelihood(targets, parents))
+    pit = np.clip(mechanism.pit(targets, parents), 0, 1)
+    return HeldOutScores(pit, log_score, plain.log_likelihood(targets, parents), outside, undefined)
 
 
 def independence_p_value(pit: NDArray[np.float64], parent: NDArray[Any], is_label: bool) -> float:
@@ -57,10 +67,11 @@ def independence_p_value(pit: NDArray[np.float64], parent: NDArray[Any], is_labe
     return float(kernel_based(noise, features, max_num_samples_run=_MOST_ROWS_FOR_KERNEL_TEST, bootstrap_n_jobs=1))
 
 
-def _sampled_pit(
+def _compare_with_samples(
     mechanism: ConditionalStochasticModel, parents: NDArray[Any], targets: NDArray[Any]
-) -> NDArray[np.float64]:
-    """Each target's randomised rank among the mechanism's samples. Any fixed order of labels makes it uniform."""
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each target's randomised rank among samples, uniform for any fixed order of labels, and a number's residual."""
+    residuals = np.full(len(targets), np.nan)
     ranks: list[NDArray[np.float64]] = []
     for start in range(0, len(targets), _ROWS_PER_CALL):
         observed = targets[start : start + _ROWS_PER_CALL, None]
@@ -68,6 +79,8 @@ def _sampled_pit(
         samples = np.reshape(samples, (len(observed), _SAMPLES_PER_ROW))
         if observed.dtype.kind not in "iuf":
             samples, observed = samples.astype(str), observed.astype(str)
+        else:
+            residuals[start : start + _ROWS_PER_CALL] = observed[:, 0] - np.median(samples.astype(float), axis=1)
         below, ties = (samples < observed).sum(axis=1), (samples == observed).sum(axis=1)
         ranks.append(below + np.random.uniform(size=len(observed)) * (ties + 1))
-    return np.concatenate(ranks) / (_SAMPLES_PER_ROW + 1)
+    return np.concatenate(ranks) / (_SAMPLES_PER_ROW + 1), residuals
