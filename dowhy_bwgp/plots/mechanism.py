@@ -47,6 +47,8 @@ def plot_mechanism(
         ax: The axes to draw on; by default a new figure's.
     """
     low, high = interval_ends(level)
+    if ax is not None and not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one Matplotlib Axes, but it is a {type(ax).__name__}.")
     cut = slice_mechanism(causal_model, node, data, parent, fact, span, noise_correlation)
     ax = panels(1)[1][0] if ax is None else ax
     percent = f"{100 * level:g}%"

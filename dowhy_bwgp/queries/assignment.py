@@ -25,6 +25,7 @@ from dowhy_bwgp.mechanisms.discrete import DiscreteMechanism
 from dowhy_bwgp.mechanisms.frames import select_columns
 from dowhy_bwgp.mechanisms.gumbel import require_few_classes
 from dowhy_bwgp.mechanisms.kinds import Declaration, choose_column
+from dowhy_bwgp.queries.arguments import read_table, require_causal_model
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,7 +63,11 @@ def assign_causal_mechanisms(
             `Bounded` or `Ordinal`, to overrule what its values suggest. It also sets how the node enters as a parent.
         override_models: Whether to replace the mechanisms that nodes already have.
     """
-    graph, kinds = causal_model.graph, dict(kinds or {})
+    require_causal_model(causal_model)
+    based_on = read_table(based_on, "based_on")
+    if kinds is not None and not isinstance(kinds, Mapping | pd.Series):
+        raise TypeError(f"kinds must be a dict from node to kind, such as {{'visits': 'count'}}, but it is {kinds!r}.")
+    graph, kinds = causal_model.graph, {} if kinds is None else dict(kinds)
     nodes = list(graph.nodes)
     validate_acyclic(graph)
     template = _template(mechanism)

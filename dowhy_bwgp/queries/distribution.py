@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dowhy_bwgp.queries.arguments import align_rows, check_nodes, interval_ends, node_index, read_nodes
+from dowhy_bwgp.mechanisms import as_pandas
+from dowhy_bwgp.queries.arguments import align_rows, check_nodes, interval_ends, is_column, node_index, read_nodes
 from dowhy_bwgp.queries.node_draws import NodeDraws
 
 if TYPE_CHECKING:
@@ -125,6 +126,8 @@ class CounterfactualDistribution:
         if nodes is None:
             nodes = self._downstream or self.affected_nodes or list(self._nodes)
         chosen = {node: self._nodes[node] for node in read_nodes(nodes, self._nodes)}
+        if not chosen:
+            raise ValueError("nodes must name at least one node to plot, but it is empty.")
         return plot_counterfactuals(chosen, self._observed.index, level)
 
     def __repr__(self) -> str:
@@ -144,12 +147,16 @@ class CounterfactualDistribution:
         data = self._observed
         if by is None:
             return np.zeros(len(data), dtype=np.intp), None
+        if isinstance(as_pandas(by), pd.DataFrame):
+            by = [column for _, column in align_rows(by, data.index, "by").items()]
+        if isinstance(by, list) and not by:
+            raise ValueError("by needs at least one column, but it is empty. Leave it out to average over all rows.")
         keys = []
         for key in by if isinstance(by, list) else [by]:
-            if isinstance(key, Hashable) and key in data.columns:
-                key = data[key]
-            elif isinstance(key, pd.Series):
+            if is_column(key):
                 key = align_rows(key, data.index, "by")
+            elif pd.api.types.is_hashable(key) and key in data.columns:
+                key = data[key]
             elif np.shape(key) != (len(data),):
                 raise ValueError(
                     f"by needs columns of observed_data ({list(data.columns)}), or a Series or array with a value for "

@@ -1,7 +1,8 @@
 """Draws of one mechanism along one parent, with the other parents held still."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms import Column
-from dowhy_bwgp.queries.arguments import check_nodes
+from dowhy_bwgp.queries.arguments import check_nodes, read_table, require_causal_model
 from dowhy_bwgp.queries.node_draws import NodeDraws
 from dowhy_bwgp.queries.seeding import next_seed
 from dowhy_bwgp.queries.worlds import CounterfactualWorlds
@@ -47,11 +48,15 @@ def slice_mechanism(
     noise_correlation: float,
 ) -> MechanismSlice:
     """Sweep ``parent`` for a new unit and for ``fact``. The arguments are those of `plot_mechanism`."""
+    require_causal_model(causal_model)
     check_nodes([node], causal_model.graph)
+    if span is not None:
+        _check_span(span)
+    data = read_table(data, "data")
     observed = CounterfactualWorlds(causal_model, data, _DRAWS_PER_DATA_POINT, next_seed())
     parents = observed.parents[node]
     parent = parents[0] if parent is None and len(parents) == 1 else parent
-    if parent not in parents:
+    if not isinstance(parent, Hashable) or parent not in parents:
         raise ValueError(f"parent must be one of the parents of node {node!r}, {parents}, but it is {parent!r}.")
     if NodeDraws(observed.facts[node], observed.columns[node]).is_label:
         raise ValueError(f"Node {node!r} holds labels, which have no curve. Plot a counterfactual_distribution of it.")
@@ -98,13 +103,19 @@ def slice_mechanism(
     )
 
 
+def _check_span(span: Any) -> None:
+    is_pair = isinstance(span, Sequence | np.ndarray) and len(span) == 2
+    if not (is_pair and all(isinstance(end, Real) for end in span) and -np.inf < span[0] <= span[1] < np.inf):
+        raise ValueError(f"span must be a finite (low, high) with low below high, but it is {span!r}.")
+
+
 def _read_fact(
     causal_model: ProbabilisticCausalModel,
     needed: list[Hashable],
     fact: pd.DataFrame | pd.Series,
     noise_correlation: float,
 ) -> CounterfactualWorlds:
-    frame = fact.to_frame().T.infer_objects() if isinstance(fact, pd.Series) else fact
+    frame = fact.to_frame().T.infer_objects() if isinstance(fact, pd.Series) else read_table(fact, "fact")
     worlds = CounterfactualWorlds(causal_model, frame, _NUM_DRAWS, next_seed(), noise_correlation)
     if len(frame) != 1:
         raise ValueError(f"fact must be one row, but it has {len(frame)}.")
@@ -127,6 +138,4 @@ def _grid(values: NDArray[Any], column: Column, span: tuple[float, float] | None
             [label for label in column.levels or sorted(present, key=str) if label in present], dtype=object
         )
     low, high = (values.min(), values.max()) if span is None else span
-    if not np.isfinite([low, high]).all() or low > high:
-        raise ValueError(f"span must be a finite (low, high) with low below high, but it is {span!r}.")
     return np.linspace(low, high, _GRID_SIZE)
