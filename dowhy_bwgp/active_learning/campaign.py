@@ -48,7 +48,7 @@ from dowhy_bwgp.active_learning.storage import (
     model_to_stored,
 )
 from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
-from dowhy_bwgp.mechanisms.frames import read_frame
+from dowhy_bwgp.mechanisms.frames import presented, read_frame
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
 from dowhy_bwgp.queries.fitting import fit, read_intervened, refit, training_rows
 from dowhy_bwgp.queries.seeding import next_seed
@@ -283,7 +283,7 @@ class Campaign:
     @property
     def data(self) -> pd.DataFrame:
         """The graph's columns of all rows so far, in the order of their arrival."""
-        return self._ledger.data.copy()
+        return presented(self._model, self._ledger.data.copy())
 
     @property
     def intervened(self) -> pd.DataFrame:

@@ -196,6 +196,8 @@ def _entries(causal_model: ProbabilisticCausalModel, given: Any, name: str) -> l
 def _setting(causal_model: ProbabilisticCausalModel, node: Hashable, column: Column, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = value.tolist()
+    if column.time is not None:
+        value = column.quantities(np.array(value, dtype=object)).tolist()
     if isinstance(value, tuple | list):
         if not column.is_numeric:
             raise ValueError(f"Node {node!r} holds labels, so it needs one of {column.levels}, but got {value!r}.")

@@ -112,7 +112,7 @@ class Simulator:
         else:
             noise = chance.pool[(uniforms * _POOL_SIZE).astype(np.intp)]
             result = noise if table is None else mechanism.evaluate(table, noise)
-        result = np.ravel(result)
+        result = self._in_days(node, np.ravel(result))
         return result.astype(float if result.dtype.kind in "iuf" else object)[inverse].reshape(shape)
 
     def transition(self, node: Hashable, grid: Floats) -> Floats:
@@ -125,11 +125,15 @@ class Simulator:
         shape = (self.num_outcomes, len(grid), 1)
         return self.step(node, [np.broadcast_to(grid[:, None], shape)], shape)[..., 0].T
 
+    def _in_days(self, node: Hashable, values: Values) -> Values:
+        column = self._columns[node]
+        return values if column.time is None else column.quantities(values)
+
     def _pool(self, node: Hashable, seed: int) -> Values | None:
         mechanism = self._mechanisms[node]
         with seeded(seed):
             if not self.parents[node]:
-                pool = np.asarray(mechanism.draw_samples(_POOL_SIZE))
+                pool = self._in_days(node, np.asarray(mechanism.draw_samples(_POOL_SIZE)))
             elif isinstance(mechanism, FunctionalCausalModel) and not isinstance(mechanism, PosteriorMechanism):
                 pool = np.asarray(mechanism.draw_noise_samples(_POOL_SIZE))
             else:

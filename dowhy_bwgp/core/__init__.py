@@ -11,6 +11,7 @@ from .plain import from_plain, to_plain
 from .plain_kernels import kernel_from_plain, kernel_on_features, kernel_to_plain
 from .posterior import Posterior
 from .settings import NetworkSettings, Settings
+from .support import Stretches
 
 __all__ = [
     "BANK_SIZE",
@@ -21,6 +22,7 @@ __all__ = [
     "Notes",
     "Posterior",
     "Settings",
+    "Stretches",
     "fit_posterior",
     "from_plain",
     "kernel_from_plain",

@@ -87,19 +87,26 @@ class Conditioned:
 
 
 def condition(
-    mixture: Mixture, units: Units, x: Tensor, lower: Tensor, upper: Tensor, is_new: Tensor, draws: Tensor, seed: int
+    mixture: Mixture,
+    units: Units,
+    x: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    is_new: Tensor,
+    draws: Tensor,
+    seed: int,
+    positions: Tensor,
 ) -> Conditioned:
     """Condition the draws on standardised facts. A fact that is not new is in the posterior already."""
     generator = torch.Generator().manual_seed(seed)
     first, second, weight = split_draws(draws)
     # Shared by all facts, so that a draw stays the same model across them as far as they allow.
     coupling = torch.rand(2, len(draws), dtype=DTYPE, generator=generator)
-    positions = torch.rand(len(x), len(draws), dtype=DTYPE, generator=generator)
     warps = first.repeat(len(x), 1)
     if any(len(component.warp_weights) > 1 for component in mixture.components) and is_new.any():
         warps[is_new] = _reweigh_warps(mixture, first, coupling, x[is_new], lower[is_new], upper[is_new])
     parts = []
-    shifts, noise = torch.empty_like(positions), torch.empty_like(positions)
+    shifts, noise = x.new_empty(2, len(x), len(draws))
     for number, component in enumerate(mixture.components):
         deviations = HALF * component.deviations[first] + weight[:, None] * component.deviations[second]
         regressions = x.new_empty(len(x), component.width)

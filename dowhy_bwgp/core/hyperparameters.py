@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from .gpytorch_kernels import default_kernel, read_kernel
+from .hamiltonian import sample_chain
 from .kernels import KernelSpec
 from .layers import LOG_ROOT_TWO_PI
 from .observations import Observations
@@ -23,6 +24,8 @@ from .tensors import DTYPE
 MIN_NOISE_VARIANCE = 1e-8
 _RAW_BOUNDS = (-20.0, 9.0)
 _MIN_BLOCK_ROWS = 500
+# The rows fix the noise more closely than the kernel, so it takes shorter steps.
+_NOISE_STEP = 0.4
 _MAX_ROWS = 2000
 _MAX_QUADRATIC_PARENTS = 6
 # A wrong parabola does much harm beyond the data, so the prior odds are against it.
@@ -135,6 +138,30 @@ class KernelTuner:
         )
         raw, converged = torch.tensor(result.x[:-1]), result.get("nit", 0) < max_steps
         return Tuned(raw, math.exp(result.x[-1]), trace[-1], tuple(trace), converged)
+
+    def sample(
+        self,
+        raw: Tensor,
+        x: Tensor,
+        y: Tensor,
+        variances: Tensor,
+        learn_noise: bool,
+        length: int,
+        generator: torch.Generator,
+    ) -> Tensor:
+        """A chain from the posterior of the raw parameters and, last, the log of a factor on the noise variances."""
+        blocks = _blocks(x, self.weights)
+
+        def log_density(point: Tensor) -> tuple[float, Tensor]:
+            value, gradient = self._objective(
+                point[:-1], float(point[-1]) * _NOISE_STEP * learn_noise, x, y, variances, blocks
+            )
+            gradient[-1] *= _NOISE_STEP * learn_noise
+            return value, gradient
+
+        chain = sample_chain(log_density, torch.cat([raw, raw.new_zeros(1)]), length, generator)
+        chain[:, -1] *= _NOISE_STEP * learn_noise
+        return chain
 
     def try_quadratic(self, linear: Tuned, x: Tensor, y: Tensor, variances: Tensor, learn_noise: bool) -> Tuned:
         """Add a quadratic trend if the evidence for it is strong, and return the hyperparameters that then hold."""

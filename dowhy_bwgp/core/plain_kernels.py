@@ -5,10 +5,10 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from gpytorch import constraints, kernels, priors
-from joblib import wrap_non_picklable_objects
 from torch import Tensor
 
 from .gpytorch_kernels import HYPERPARAMETER, supported_name
@@ -44,8 +44,8 @@ def kernel_to_plain(kernel: kernels.Kernel) -> PlainKernel:
         if is_usual and is_stock and prior.transform(probe) is probe:
             plain["prior"] = [kind, *(_array(getattr(prior, argument)) for argument in _PRIOR_ARGUMENTS[kind])]
         else:
-            kept = wrap_non_picklable_objects((prior, parameter if is_usual else closure), keep_wrapper=False)
-            plain.setdefault("other_priors", {})[prior_name] = pickle.dumps(kept)
+            kept = cloudpickle.dumps((prior, parameter if is_usual else closure))
+            plain.setdefault("other_priors", {})[prior_name] = kept
     if parameter is None:
         return plain | {"parts": [kernel_to_plain(part) for part in kernel.kernels]}
     if name == "ScaleKernel":

@@ -1,6 +1,7 @@
 """A fitted mechanism, in the user's units."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,10 +81,13 @@ class Posterior:
             )
         return draws
 
-    def condition(self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor, seed: int) -> Conditioned:
-        """Each of the draws (K,) conditioned on each fact in turn."""
+    def condition(
+        self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor, seed: int, positions: Tensor | None = None
+    ) -> Conditioned:
+        """Each of the draws (K,) conditioned on each fact in turn. Uniforms (n, K) place a fact within its interval."""
+        positions = x.new_full((len(x), 1), 0.5) if positions is None else positions
         is_new = self._teaches(x, lower, upper)
-        return condition(self.mixture, self.units, *self._standardised(x, lower, upper), is_new, draws, seed)
+        return condition(self.mixture, self.units, *self._standardised(x, lower, upper), is_new, draws, seed, positions)
 
     def log_likelihood(
         self, x: Tensor, lower: Tensor, upper: Tensor, draws: Tensor | None = None, central_warp: bool = False
@@ -162,8 +166,10 @@ class Posterior:
         text = f"{int(self.weights.count_nonzero())} rows, {leading.basis.kernel.describe()} kernel"
         if self.is_gaussian:
             return f"{text}, noise sd {math.sqrt(self.noise_variance):.3g}"
-        shares = zip(self.mixture.components, self.mixture.counts, strict=True)
-        return f"{text}, " + ", ".join(f"{count / BANK_SIZE:.0%} {part.warp.describe()}" for part, count in shares)
+        counts: Counter[str] = Counter()
+        for part, count in zip(self.mixture.components, self.mixture.counts, strict=True):
+            counts[part.warp.describe()] += count
+        return f"{text}, " + ", ".join(f"{count / BANK_SIZE:.0%} {warp}" for warp, count in counts.items())
 
     @property
     def x_scale(self) -> Tensor:

@@ -10,6 +10,7 @@ from .bank import balanced_normals
 from .basis import Basis, select_basis
 from .component import NUM_WARPS, Component
 from .hyperparameters import MIN_NOISE_VARIANCE, KernelTuner, with_noise
+from .kernels import KernelSpec
 from .layers import LOG_ROOT_TWO_PI
 from .mean_field import maximise_elbo
 from .network_warp import NetworkWarp
@@ -48,6 +49,12 @@ def regress(features: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tenso
         projection += weighted @ targets[rows]
     root = inverse_root(gram)
     return (root @ (root.T @ projection)).T, root
+
+
+def smoothed(kernel: KernelSpec, data: Observations, targets: Tensor, precision: Tensor) -> Tensor:
+    """A GP's posterior mean at the rows, where one of weight one sees its target with this precision."""
+    features = select_basis(kernel, data.x, data.weights * precision, 0.3, len(data)).features(data.x)
+    return features @ regress(features, targets[:, None], data.weights * precision)[0][0]
 
 
 def fit_gp(data: Observations, settings: Settings, seed: int, previous: Tensor | None) -> Fit:

@@ -15,7 +15,7 @@ from .hyperparameters import MIN_NOISE_VARIANCE, KernelTuner, Tuned
 from .mean_field import MeanField, maximise_elbo
 from .natural_gradient import Approximation, Prior, ascend
 from .observations import Observations
-from .regression import known_noise, regress
+from .regression import known_noise, regress, smoothed
 from .settings import Settings
 from .structured_warp import BEYOND, HEAPS, LEVEL, LINK, SHAPE, StructuredWarp
 from .tails import Tails
@@ -26,6 +26,9 @@ _TOLERANCE = 0.03
 _MAX_ANCHORS = 400
 _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
+_WARM_UP, _THINNING, _STEPS_PER_KERNEL = 6, 3, 8
+# The prior spread of a log noise scale that is known, or that the rows cannot tell.
+FIXED_LEVEL = 1e-3
 _FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
 _FIXED_SPREADS = {LINK: 3.0, BEYOND: 0.4, HEAPS: 0.7}
 
@@ -89,15 +92,27 @@ class Fitter:
         start, x = fit.start, self.data.x
         if not self.tuner.parameters:
             return start
-        variances = 1 / start.precision
-        # A row at a sharp edge of the noise pulls hard, but only until f has moved a little.
-        pulls = (fit.approximation.expansion.row_gradients * variances.sqrt()).clamp(-_MAX_PULL, _MAX_PULL)
-        targets = start.latent + pulls * variances.sqrt()
+        targets, variances = _stand_ins(fit)
         if thoroughly:
             tuned = self.tuner.search(x, targets, variances, 1.0, start.raw_kernel)
         else:
             tuned = self.tuner.tune(Tuned(start.raw_kernel, 1.0), x, targets, variances, False, max_steps=6)
         return replace(start, raw_kernel=tuned.raw)
+
+    def under_sampled_kernels(self, fit: StructureFit, count: int) -> list[StructureFit]:
+        """Fits of the same structure under `count` draws of the kernel's hyperparameters. The first is their mean."""
+        start, data, (targets, variances) = fit.start, self.data, _stand_ins(fit)
+        learn_noise = self.level[1] > FIXED_LEVEL
+        length = _WARM_UP + _THINNING * count
+        chain = self.tuner.sample(start.raw_kernel, data.x, targets, variances, learn_noise, length, self.generator)
+        fits = []
+        for point in (chain[_WARM_UP:].mean(0), *chain.flip(0)[::_THINNING][: count - 1]):
+            raw, log_factor = point[:-1], point[-1]
+            precision = torch.where(data.has_known_noise, start.precision, start.precision / log_factor.exp())
+            latent = smoothed(self.tuner.spec(raw), data, targets, precision)
+            weights = start.weights | {LEVEL: start.weights[LEVEL] + log_factor / 2}
+            fits.append(self._round(fit.warp, Start(raw, latent, precision, weights, start.spreads), _STEPS_PER_KERNEL))
+        return [sampled for sampled in fits if math.isfinite(sampled.log_evidence)] or [fit]
 
     def carry_over(self, fit: StructureFit) -> Start:
         """A start on these rows, from a fit to fewer."""
@@ -189,6 +204,14 @@ class Fitter:
             for values in (approximation.mean, approximation.prior.spread)
         )
         return Start(raw_kernel, layers.location[:, 0], precision, weights, spreads)
+
+
+def _stand_ins(fit: StructureFit) -> tuple[Tensor, Tensor]:
+    """For each row, the value and variance of a Gaussian observation of f with the same pull."""
+    variances = 1 / fit.start.precision
+    # A row at a sharp edge of the noise pulls hard, but only until f has moved a little.
+    pulls = (fit.approximation.expansion.row_gradients * variances.sqrt()).clamp(-_MAX_PULL, _MAX_PULL)
+    return fit.start.latent + pulls * variances.sqrt(), variances
 
 
 def _cover_outliers(design: Design, mean: Tensor, spread: Tensor) -> None:

@@ -6,13 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from .basis import select_basis
 from .hyperparameters import KernelTuner, Tuned
 from .mixture import Mixture
 from .observations import Observations, tamed
-from .regression import Fit, known_noise, regress
+from .regression import Fit, known_noise, smoothed
 from .settings import Settings
-from .structure_fit import Fitter, Start, StructureFit
+from .structure_fit import FIXED_LEVEL, Fitter, Start, StructureFit
 from .structured_warp import HEAPS, LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
 from .warp_design import design_warp
 
@@ -27,6 +26,7 @@ _FEW_CUTS = 12
 # Structures are searched on the first rows. The leaders then move on to ten times as many, until all are used.
 _SEARCH_ROWS = 500
 _MANY_ROWS = 3000
+_FEW_ROWS, _ROWS_PER_HYPERPARAMETER, _NUM_KERNELS = 150, 10, 6
 _ROUNDS = (8, 8, 12)
 _LATER_ROUNDS = (8, 12)
 
@@ -57,10 +57,27 @@ def fit_structures(
         fitter = replace(fitter, data=data.head(size))
         fits = _grow(fitter, full, _leaders(fits)[: 2 if size <= _MANY_ROWS else 1], _ordered({*required, *optional}))
     fits = _leaders([fitter.settled(fit) for fit in _leaders(fits)])
+    converged, groups = all(fit.approximation.converged for fit in fits), [[fit] for fit in fits]
+    first_trace, log_weights = fits[0].trace, [_log_posterior(fit) for fit in fits]
+    if _kernel_is_in_doubt(data, settings, tuner) and optional:
+        leading, *others = (_NUM_KERNELS * torch.tensor(log_weights).softmax(0)).tolist()
+        counts = [max(1, math.floor(leading)), *map(math.ceil, others)]
+        groups = list(map(fitter.under_sampled_kernels, fits, counts))
+    fits = [fit for group in groups for fit in group]
+    log_weights = [
+        total - math.log(len(group)) for total, group in zip(log_weights, groups, strict=True) for _ in group
+    ]
     components, refinements = zip(*(fitter.finish(fit, settings, seed) for fit in fits), strict=True)
-    trace = torch.cat([torch.tensor(fits[0].trace, dtype=torch.float64), refinements[0].trace])
-    converged = all(fit.approximation.converged for fit in fits) and refinements[0].converged
-    return Fit(list(components), [_log_posterior(fit) for fit in fits], trace, converged)
+    trace = torch.cat([torch.tensor(first_trace, dtype=torch.float64), refinements[0].trace])
+    return Fit(list(components), log_weights, trace, converged and refinements[0].converged)
+
+
+def _kernel_is_in_doubt(data: Observations, settings: Settings, tuner: KernelTuner) -> bool:
+    """Whether there are so few rows that the best hyperparameters would explain some of the noise.
+
+    A user's kernel may have no prior to draw from.
+    """
+    return settings.kernel is None and len(data) <= min(_FEW_ROWS, _ROWS_PER_HYPERPARAMETER * len(tuner.initial))
 
 
 def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:
@@ -128,17 +145,15 @@ def _gaussian_start(
     if settings.warp and settings.kernel is None and settings.fit_hyperparameters:
         tuned = tuner.try_quadratic(tuned, data.x, targets, variances, learn_noise=known is None)
     noise_variance = known or tuned.noise_variance + data.unseen_variance * _unexplained(tuned, targets)
-    level = (0.5 * math.log(noise_variance), 3.0 if known is None else 1e-3)
+    level = (0.5 * math.log(noise_variance), 3.0 if known is None else FIXED_LEVEL)
     if not data.exact.any() and known is None:
         # Intervals say little about the noise when they are wide, and one cut point says nothing.
         noise_variance = max(noise_variance, 0.1 if len(data.cut_points) == 1 else 1e-3)
-        level = (0.5 * math.log(noise_variance), 1e-3 if len(data.cut_points) == 1 else 1.0)
+        level = (0.5 * math.log(noise_variance), FIXED_LEVEL if len(data.cut_points) == 1 else 1.0)
     elif noise_variance < _NO_NOISE:
-        level = (level[0], 1e-3)
+        level = (level[0], FIXED_LEVEL)
     precision = 1 / data.variances(noise_variance)
-    basis = select_basis(tuner.spec(tuned.raw), data.x, data.weights * precision, 0.3, len(data))
-    features = basis.features(data.x)
-    latent = features @ regress(features, targets[:, None], data.weights * precision)[0][0]
+    latent = smoothed(tuner.spec(tuned.raw), data, targets, precision)
     return Start(tuned.raw, latent, precision, {LEVEL: targets.new_tensor([level[0]])}, {}), level
 
 

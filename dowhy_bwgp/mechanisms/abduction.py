@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
 from dowhy_bwgp.mechanisms.encoding import Schema
+from dowhy_bwgp.mechanisms.hashing import Keys, mix
 from dowhy_bwgp.mechanisms.node_model import NodeModel, Rows, chunks
 from dowhy_bwgp.mechanisms.noise import Draws
 
@@ -16,14 +17,23 @@ class Abduction:
     """The noise of n facts under K posterior draws. `PosteriorMechanism.abduct` makes it."""
 
     def __init__(
-        self, schema: Schema, model: NodeModel, x: Floats, targets: Values, draws: Draws, seed: int, correlation: float
+        self,
+        schema: Schema,
+        model: NodeModel,
+        x: Floats,
+        targets: Values,
+        draws: Draws,
+        seed: int,
+        correlation: float,
+        keys: Keys,
     ) -> None:
         self._schema, self._num_draws, self._targets = schema, len(draws), targets
         numbers, self._has_new_label = read_targets(schema.target, targets)
         self._complete = ~(np.isnan(x).any(axis=1) | np.isnan(numbers))
         self._position = np.cumsum(self._complete) - 1
         facts = torch.from_numpy(x[self._complete]), numbers[self._complete]
-        self._facts = model.abduct(*facts, draws, seed, correlation) if self._complete.any() else None
+        keys = mix(keys[self._complete], seed)
+        self._facts = model.abduct(*facts, draws, seed, correlation, keys) if self._complete.any() else None
 
     def predict(self, parents: Sequence[Values], rows: Rows, num_draws: int | None = None) -> Values:
         """Return the (m, k) values that the facts ``rows`` would take at other parents, under the first k draws.

@@ -19,6 +19,7 @@ from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, is_called_from
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, listing, read_numbers
 from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET, Schema, one_column
 from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
+from dowhy_bwgp.mechanisms.hashing import Keys
 from dowhy_bwgp.mechanisms.latent import LatentModel
 from dowhy_bwgp.mechanisms.links import Link
 from dowhy_bwgp.mechanisms.new_labels import NewLabels
@@ -134,20 +135,23 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         return self._copy(_fit=fit)
 
     def abduct(
-        self, targets: ArrayLike, parents: ArrayLike, draws: ArrayLike, seed: int, noise_correlation: float = 1.0
+        self,
+        targets: ArrayLike,
+        parents: ArrayLike,
+        draws: ArrayLike,
+        seed: int,
+        noise_correlation: float = 1.0,
+        keys: Keys | None = None,
     ) -> Abduction:
-        """Infer the noise of n facts under each of K draws, which are whole numbers in ``[0, NUM_DRAWS)``."""
+        """Infer the noise of n facts under each of K draws, which are whole numbers in ``[0, NUM_DRAWS)``.
+
+        What a fact leaves open comes from the seed and its entry in ``keys``, by default its position.
+        """
         if not -1 <= noise_correlation <= 1:
             raise ValueError(f"noise_correlation must be between -1 and 1, but got {noise_correlation!r}.")
-        fit = self._fitted
-        return Abduction(
-            fit.schema,
-            fit.model,
-            *self._facts(targets, parents),
-            np.asarray(draws, dtype=np.int64),
-            seed,
-            noise_correlation,
-        )
+        fit, (x, values), draws = self._fitted, self._facts(targets, parents), np.asarray(draws, dtype=np.int64)
+        keys = np.arange(len(x), dtype=np.uint64) if keys is None else keys
+        return Abduction(fit.schema, fit.model, x, values, draws, seed, noise_correlation, keys)
 
     def sample(self, parents: ArrayLike, noise: ArrayLike, draws: ArrayLike) -> Values:
         """Return (n,) values, each from its own standard normal noise and its own draw."""

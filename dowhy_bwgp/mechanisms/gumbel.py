@@ -94,19 +94,19 @@ class GumbelModel:
         parts = chunks(len(x), _BANK * self.num_classes)
         return np.concatenate([self._explain(x[rows], labels[rows], keys[rows]) for rows in parts])
 
-    def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals:
+    def abduct(
+        self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
+    ) -> Counterfactuals:
         """Draw the clocks given the winner: it finishes at an Exp(1) time, and the others have Exp(1) left to run."""
-        rng = np.random.default_rng(seed)
         draws = own_draws(self, draws)
         clocks = np.empty((len(x), len(draws), self.num_classes))
         for rows in chunks(len(x), clocks[0].size):
             rates = self.rate_table(x[rows], draws)
             lost = (np.arange(self.num_classes) != numbers[rows, None])[:, None, :]
-            clocks[rows] = rates * rng.exponential(size=(*rates.shape[:2], 1)) + lost * rng.exponential(
-                size=rates.shape
-            )
+            times = -np.log(uniforms(mix(keys[rows, None], np.arange(len(draws))), self.num_classes + 1))
+            clocks[rows] = rates * times[..., :1] + lost * times[..., 1:]
             if correlation != 1:
-                clocks[rows] = -log_ndtr(blend(ndtri_exp(-clocks[rows]), correlation, rng))
+                clocks[rows] = -log_ndtr(blend(ndtri_exp(-clocks[rows]), correlation, keys[rows]))
         return _RacingFacts(self, draws, clocks)
 
     def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats:

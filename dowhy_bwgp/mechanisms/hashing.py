@@ -37,4 +37,9 @@ def row_keys(standardised: Floats, salt: int, tell_copies_apart: bool = True) ->
     keys = np.full(len(cells), salt, dtype=np.uint64)
     for column in cells.T:
         keys = mix(mix(keys, 0) ^ np.ascontiguousarray(column).view(np.uint64), 1)
-    return mix(keys, pd.Series(keys).groupby(keys).cumcount().to_numpy() * tell_copies_apart)
+    return told_apart(keys) if tell_copies_apart else mix(keys, 0)
+
+
+def told_apart(keys: Keys) -> Keys:
+    """Hash each key with the number of equal keys before it."""
+    return mix(keys, pd.Series(keys).groupby(keys).cumcount().to_numpy())

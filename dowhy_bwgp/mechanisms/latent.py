@@ -122,23 +122,28 @@ class LatentModel:
             noise[rows] = pack_central(self._residuals(x[rows], numbers[rows], draws, chance), exemptions[rows])
         return noise
 
-    def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals:
-        link, rng = self.link, np.random.default_rng([seed, 1])
+    def abduct(
+        self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
+    ) -> Counterfactuals:
+        link = self.link
         own, in_draws = link.exemptions_of(numbers)[:, None], link.exemptions_in(own_draws(self, draws))
         if self.draw is not None:
             fixed = np.full(len(x), self.draw)
             low, high = (self._noise(x, end, fixed)[:, None] for end in link.interval(numbers, in_draws[0]))
-            noise = _normal_between(low, high, rng.uniform(size=(len(x), len(draws))))
-            return _FixedFacts(self, blend(noise, correlation, rng), own)
+            noise = _normal_between(low, high, uniforms(keys, len(draws)))
+            return _FixedFacts(self, blend(noise, correlation, keys), own)
         lower, upper = link.interval(numbers)
-        conditioned = self.posterior.condition(x, torch.tensor(lower), torch.tensor(upper), torch.tensor(draws), seed)
+        positions = torch.from_numpy(uniforms(keys, len(draws))) if (lower < upper).any() else None
+        conditioned = self.posterior.condition(
+            x, torch.tensor(lower), torch.tensor(upper), torch.tensor(draws), seed, positions
+        )
         exemptions = own | in_draws
         if in_draws.any() and len(rows := np.flatnonzero(np.isinf(upper - lower))):
             # A fact on a bound, with a latent value well beyond it, shows that the bound is there.
             latent = conditioned.value(x[rows, None], torch.tensor(rows), conditioned.noise[rows]).numpy()
             is_refuted = link.observe(latent, exemptions[rows]) != link.snapped(numbers[rows, None])
             exemptions[rows] = np.where(is_refuted, own[rows], exemptions[rows])
-        noise = blend(conditioned.noise.numpy(), correlation, rng)
+        noise = blend(conditioned.noise.numpy(), correlation, keys)
         return _ConditionedFacts(conditioned, link, torch.from_numpy(noise), exemptions)
 
     def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats:

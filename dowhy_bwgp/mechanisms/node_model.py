@@ -7,10 +7,12 @@ from typing import Protocol
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import ndtri
 from torch import Tensor
 
 from dowhy_bwgp.core import NUM_DRAWS, Notes, Posterior
 from dowhy_bwgp.mechanisms.columns import Floats
+from dowhy_bwgp.mechanisms.hashing import Keys, mix, uniforms
 from dowhy_bwgp.mechanisms.noise import Draws
 from dowhy_bwgp.mechanisms.storage import Plain
 
@@ -66,7 +68,9 @@ class NodeModel(Protocol):
 
     def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats: ...
 
-    def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float) -> Counterfactuals: ...
+    def abduct(
+        self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
+    ) -> Counterfactuals: ...
 
     def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats: ...
 
@@ -95,8 +99,9 @@ def random_draws(size: int) -> Draws:
     return np.random.randint(NUM_DRAWS, size=size, dtype=np.int64)
 
 
-def blend(noise: Floats, correlation: float, rng: np.random.Generator) -> Floats:
-    """Return ρu + √(1 - ρ²)ξ for standard normal noise u and fresh ξ."""
+def blend(noise: Floats, correlation: float, keys: Keys) -> Floats:
+    """Return ρu + √(1 - ρ²)ξ for standard normal noise u, with a row for each key, and ξ from those keys."""
     if correlation == 1:
         return noise
-    return np.asarray(correlation * noise + np.sqrt(1 - correlation**2) * rng.standard_normal(noise.shape))
+    fresh = ndtri(uniforms(mix(~keys, 0), noise[0].size)).reshape(noise.shape)
+    return np.asarray(correlation * noise + np.sqrt(1 - correlation**2) * fresh)

@@ -126,7 +126,7 @@ def _choose_mechanism(
 ) -> StochasticModel | ConditionalStochasticModel:
     if not has_parents:
         return RootDistribution(column)
-    # DoWhy's `average_causal_effect` fails on a classifier of two numbers or booleans, where order means nothing anyway.
+    # DoWhy's `average_causal_effect` fails on a classifier of two numbers or booleans. A pair needs no order.
     is_coded_pair = len(column.levels or ()) == 2 and all(map(pd.api.types.is_number, column.levels or ()))
     if column.kind == "unordered" and not is_coded_pair:
         require_few_classes(column)

@@ -10,7 +10,7 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms import PosteriorMechanism, as_pandas
+from dowhy_bwgp.mechanisms import as_pandas, column_of
 from dowhy_bwgp.queries.arguments import (
     align_rows,
     check_count,
@@ -22,13 +22,12 @@ from dowhy_bwgp.queries.arguments import (
 from dowhy_bwgp.queries.distribution import CounterfactualDistribution, check_memory
 from dowhy_bwgp.queries.drawn_models import report_missing_posteriors
 from dowhy_bwgp.queries.node_draws import NodeDraws
+from dowhy_bwgp.queries.outside import is_outside
 from dowhy_bwgp.queries.parallel import progress
 from dowhy_bwgp.queries.worlds import CounterfactualWorlds, Intervention, NodeState
 
 _VALUES_PER_PIECE = 2_000_000
 _VALUES_PER_FACT = 250  # Conditioning keeps a vector of weights for each fact, beside its draws.
-_MOST_NODES_PER_PIECE = 8  # Smaller pieces would cost more time than they save memory.
-_DRAWS_FOR_OUTSIDE_MARK = 15
 
 
 def counterfactual_distribution(
@@ -77,9 +76,7 @@ def counterfactual_distribution(
 
     nodes = {node: NodeDraws(facts, worlds.columns[node]) for node, facts in worlds.facts.items()}
     responded: set[Hashable] = set()
-    # A row's noise depends on its piece, so the pieces must not depend on the interventions.
-    width = min(max(1, sum(map(bool, worlds.parents.values()))), _MOST_NODES_PER_PIECE)
-    rows_per_piece = max(1, _VALUES_PER_PIECE // ((num_samples + _VALUES_PER_FACT) * width))
+    rows_per_piece = max(1, _VALUES_PER_PIECE // ((num_samples + _VALUES_PER_FACT) * max(1, len(downstream))))
     for start in progress(range(0, num_rows, rows_per_piece), "Drawing counterfactuals"):
         rows = slice(start, min(start + rows_per_piece, num_rows))
         piece = worlds.piece(rows.start, rows.stop)
@@ -126,7 +123,9 @@ def _read_interventions(
             )
         if is_column(action):
             action = align_rows(action, index, f"The intervention on node {node!r}")
-        values = np.asarray(action, dtype=None if np.asarray(action).dtype.kind in "iuf" else object)
+        values = np.asarray(action, dtype=None if np.asarray(action).dtype.kind in "iufMm" else object)
+        if (column := column_of(causal_model, node)).time is not None:
+            values = column.quantities(values)
         if values.shape not in ((), (len(index),)):
             raise ValueError(
                 f"The intervention on node {node!r} needs one value, or one for each of the {len(index)} rows, "
@@ -140,17 +139,14 @@ def _read_interventions(
 def _outside_training(
     causal_model: ProbabilisticCausalModel, worlds: CounterfactualWorlds, states: Mapping[Hashable, NodeState]
 ) -> dict[Hashable, NDArray[np.bool_]]:
-    """Mark the answers that extrapolate: at the fact's parents, at most draws' new parents, or further upstream."""
+    """Mark the answers that the rows do not support, at the node itself or further upstream."""
     outside: dict[Hashable, NDArray[np.bool_]] = {}
     for node, parents in worlds.parents.items():
-        lines, mechanism = states[node].responds, causal_model.causal_mechanism(node)
+        lines = states[node].responds
         outside[node] = np.zeros_like(lines)
         for parent in parents:
             outside[node] |= outside[parent] & lines
-        if lines.any() and isinstance(mechanism, PosteriorMechanism):
-            old = np.column_stack([worlds.facts[parent][lines] for parent in parents])
-            new = np.broadcast_arrays(*(states[parent].values[lines, :_DRAWS_FOR_OUTSIDE_MARK] for parent in parents))
-            by_draw = mechanism.outside_training(np.column_stack([column.ravel() for column in new]))
-            mostly = by_draw.reshape(new[0].shape).mean(axis=1) > 0.5
-            outside[node][lines] |= mostly | mechanism.outside_training(old)
+        if lines.any():
+            facts, draws = [worlds.facts[p][lines] for p in parents], [states[p].values[lines] for p in parents]
+            outside[node][lines] |= is_outside(causal_model.causal_mechanism(node), facts, draws)
     return outside

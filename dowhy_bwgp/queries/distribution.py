@@ -54,15 +54,17 @@ class CounterfactualDistribution:
     def draws(self, node: Hashable) -> NDArray[Any]:
         """One node's draws as a read-only (rows, ``num_samples``) array, which costs no further memory."""
         check_nodes([node], self._nodes)
-        return np.broadcast_to(self._nodes[node].values, (len(self._observed), self.num_samples))
+        return np.broadcast_to(
+            self._nodes[node].presented(self._nodes[node].values), (len(self._observed), self.num_samples)
+        )
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A line for each row and node, indexed by row label and then node.
 
         The columns are ``factual``, the counterfactual's ``mean`` and ``median``, the ends ``lower`` and ``upper`` of
         its central interval of probability ``level``, and ``outside_data``, which marks an answer that rests on
-        parents outside the training data. Booleans count as 0 and 1. Labels have no such statistics: if the graph has
-        any, the columns ``mode`` and ``mode_probability`` give the likeliest one.
+        parents outside the training data. Booleans count as 0 and 1, and times as days. Labels have no such statistics:
+        if the graph has any, the columns ``mode`` and ``mode_probability`` give the likeliest one.
         """
         quantiles = [0.5, *interval_ends(level)]
         nodes = self._nodes.values()

@@ -17,6 +17,7 @@ class NodeDraws:
 
     Attributes:
         facts: The observed values, (n,): floats, or objects for labels and booleans.
+        presented: Turns days into dates or durations, if the node holds those.
         values: The draws, (n, K), or (n, 1) while they all agree. A row is either complete or all NaN.
         outside: Whether each row's answer rests on parents outside the training data, (n,).
         is_discrete: Whether the node has classes, so that only values among the draws may stand as quantiles.
@@ -24,7 +25,7 @@ class NodeDraws:
     """
 
     def __init__(self, facts: NDArray[Any], column: Column) -> None:
-        self.facts = facts
+        self.facts, self.presented = facts, column.presented
         self.values = facts[:, None].copy()
         self.outside = np.zeros(len(facts), dtype=bool)
         self.is_discrete = column.is_discrete or facts.dtype.kind == "O"

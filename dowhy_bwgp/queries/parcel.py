@@ -5,7 +5,7 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 
 from dowhy_bwgp.queries.seeding import global_generators
 

@@ -8,6 +8,7 @@ from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from dowhy_bwgp.mechanisms.hashing import Keys, mix, uniforms
 from dowhy_bwgp.mechanisms.node_model import blend
 from dowhy_bwgp.queries.seeding import seeded
 
@@ -29,14 +30,14 @@ class PointAbduction:
         num_draws: int,
         seed: int,
         noise_correlation: float,
+        keys: Keys,
     ) -> None:
         self._mechanism = mechanism
         with seeded(seed):
             self._noise = np.reshape(mechanism.estimate_noise(targets, parents), (len(targets), 1))
             if noise_correlation != 1:
                 reference = np.sort(np.ravel(mechanism.draw_noise_samples(_REFERENCE_SIZE)))
-                rng = np.random.default_rng(seed)
-                self._noise = _correlated_noise(self._noise, reference, num_draws, noise_correlation, rng)
+                self._noise = _correlated_noise(self._noise, reference, num_draws, noise_correlation, mix(keys, seed))
 
     def predict(
         self, parents: Sequence[NDArray[Any]], rows: NDArray[np.intp], num_draws: int | None = None
@@ -48,14 +49,14 @@ class PointAbduction:
 
 
 def _correlated_noise(
-    noise: NDArray[Any], reference: NDArray[Any], num_draws: int, correlation: float, rng: np.random.Generator
+    noise: NDArray[Any], reference: NDArray[Any], num_draws: int, correlation: float, keys: Keys
 ) -> NDArray[Any]:
     """Move the normal score of each ``noise`` (n, 1) among the sorted ``reference`` to ρu + √(1-ρ²)ξ: (n, draws)."""
-    shape = (len(noise), num_draws)
     slots = len(reference) + 1
     # The fact takes a slot of its own, anywhere among its ties, so an outlier keeps its value as ρ nears 1.
-    own = rng.integers(np.searchsorted(reference, noise), np.searchsorted(reference, noise, side="right") + 1, shape)
-    score = blend(ndtri((own + 0.5) / slots), correlation, rng)
+    first, last = np.searchsorted(reference, noise), np.searchsorted(reference, noise, side="right")
+    own = first + (uniforms(keys, num_draws) * (last + 1 - first)).astype(np.intp)
+    score = blend(ndtri((own + 0.5) / slots), correlation, keys)
     slot = np.minimum((ndtr(score) * slots).astype(np.intp), slots - 1)
     others = reference[np.minimum(slot - (slot > own), len(reference) - 1)]
     return np.where(slot == own, noise, others)

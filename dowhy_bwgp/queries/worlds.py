@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from dowhy_bwgp.core import NUM_DRAWS
 from dowhy_bwgp.mechanisms import Abduction, Column, PosteriorMechanism, column_of, read_frame
-from dowhy_bwgp.mechanisms.columns import read_numbers
+from dowhy_bwgp.mechanisms.hashing import told_apart
+from dowhy_bwgp.mechanisms.kinds import widened
 from dowhy_bwgp.queries.arguments import check_correlation, check_count, check_nodes, require_causal_model
 from dowhy_bwgp.queries.point_abduction import PointAbduction
 
@@ -71,12 +72,12 @@ class CounterfactualWorlds:
         self.parents = {node: get_ordered_predecessors(graph, node) for node in nx.topological_sort(graph)}
         frame = read_frame(causal_model, facts, nodes=self.parents, allow_missing=True)
         self.facts = {node: _plain_values(column) for node, column in frame.items()}
-        self._keys = pd.util.hash_pandas_object(
-            pd.DataFrame(dict(enumerate(self.facts.values()))), index=False
-        ).to_numpy()
-        self.columns = {node: column_of(causal_model, node) for node in self.parents}
+        # A fact's open noise is keyed by its values, so it is the same whatever other rows come with it.
+        hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(self.facts.values()))), index=False)
+        self._keys = told_apart(hashes.to_numpy())
+        self.columns = {node: _with_labels(column_of(causal_model, node), self.facts[node]) for node in self.parents}
         self._mechanisms = {node: causal_model.causal_mechanism(node) for node in self.parents}
-        self._seed, self._first_row, self._noise_correlation = seed, 0, float(noise_correlation)
+        self._seed, self._noise_correlation = seed, float(noise_correlation)
         self._known = {node: ~pd.isna(values) for node, values in self.facts.items()}
         self._complete = {
             node: np.logical_and.reduce([self._known[member] for member in (node, *parents)])
@@ -90,7 +91,7 @@ class CounterfactualWorlds:
         piece.facts = {node: values[start:stop] for node, values in self.facts.items()}
         piece._known = {node: known[start:stop] for node, known in self._known.items()}
         piece._complete = {node: complete[start:stop] for node, complete in self._complete.items()}
-        piece._keys, piece._first_row, piece._abductions = self._keys[start:stop], self._first_row + start, {}
+        piece._keys, piece._abductions = self._keys[start:stop], {}
         return piece
 
     def simulate(
@@ -193,37 +194,33 @@ class CounterfactualWorlds:
     def _abduction(self, node: Hashable) -> tuple[Abduction | PointAbduction, NDArray[np.intp]]:
         """The node's abduction of its complete facts, and each fact's position among those."""
         if node not in self._abductions:
-            rows = np.flatnonzero(self._complete[node])
-            rows = rows[np.argsort(self._keys[rows], kind="stable")]  # So the order of the facts does not matter.
-            positions = np.zeros(len(self._keys), dtype=np.intp)
-            positions[rows] = np.arange(len(rows))
-            self._abductions[node] = self._abduct(node, rows), positions
+            complete = self._complete[node]
+            self._abductions[node] = self._abduct(node, np.flatnonzero(complete)), np.cumsum(complete) - 1
         return self._abductions[node]
 
     def _abduct(self, node: Hashable, rows: NDArray[np.intp]) -> Abduction | PointAbduction:
         mechanism, targets = self._mechanisms[node], self.facts[node][rows]
         parents = np.column_stack([self.facts[parent][rows] for parent in self.parents[node]])
         number = list(self.parents).index(node)
-        entropy = [self._seed, number, 1]
-        if self._noise_correlation != 1 or _leaves_noise_open(self.columns[node], targets):
-            # Each row then takes random numbers by its position, which other rows in another call must not get too.
-            entropy += [self._first_row, int(self._keys[rows].sum())]
-        seed = int(np.random.default_rng(entropy).integers(2**31))
+        seed = int(np.random.default_rng([self._seed, number, 1]).integers(2**31))
         if isinstance(mechanism, PosteriorMechanism):
             draws = np.random.default_rng([self._seed, number, 0]).integers(NUM_DRAWS, size=self.num_samples)
-            return mechanism.abduct(targets, parents, draws, seed, self._noise_correlation)
+            return mechanism.abduct(targets, parents, draws, seed, self._noise_correlation, self._keys[rows])
         if isinstance(mechanism, InvertibleFunctionalCausalModel):
-            return PointAbduction(mechanism, targets, parents, self.num_samples, seed, self._noise_correlation)
+            return PointAbduction(
+                mechanism, targets, parents, self.num_samples, seed, self._noise_correlation, self._keys[rows]
+            )
         raise TypeError(
             f"The intervention reaches node {node!r}, so it needs an invertible mechanism, but it has a "
             f"{type(mechanism).__name__}. dowhy_bwgp.assign_causal_mechanisms gives one to every kind of column."
         )
 
 
-def _leaves_noise_open(column: Column, values: NDArray[Any]) -> bool:
-    """Whether any of these values stands for a whole range of noise."""
-    masses = [column.lower, column.upper, *([0.0] if column.zero_mass else [])]
-    return column.is_discrete or values.dtype.kind == "O" or bool(np.isin(values, masses).any())
+def _with_labels(column: Column, facts: NDArray[Any]) -> Column:
+    """The column with any new label that a fact holds, which an intervention may then set too."""
+    if not column.takes_new_labels or not (is_new := column.is_unknown(facts)).any():
+        return column
+    return widened(column, facts[is_new])
 
 
 def _plain_values(column: pd.Series) -> NDArray[Any]:
@@ -237,11 +234,13 @@ def _as_values_of(column: Column, values: NDArray[Any], dtype: np.dtype[Any]) ->
     column = replace(column, title=f"the intervention on {column.title}")
     if not column.is_numeric:
         return column.write(column.read(values)).astype(dtype)
-    return values.astype(object) if dtype.kind == "O" else read_numbers(values, column.title)
+    return values.astype(object) if dtype.kind == "O" else column.quantities(values)
 
 
 def _as_dowhy_passes(column: Column, values: NDArray[Any]) -> NDArray[Any]:
-    """Booleans and whole numbers in their own dtype, so that ``~flag`` and ``table[count]`` work."""
+    """Booleans, whole numbers and dates as what they are, so that ``~flag`` and ``table[count]`` work."""
+    if column.time is not None:
+        return column.presented(values)
     if column.levels is not None and all(isinstance(level, bool) for level in column.levels):
         return values.astype(bool)
     is_whole = column.is_discrete and values.dtype.kind == "f" and not np.any(values % 1)

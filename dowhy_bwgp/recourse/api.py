@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.queries.arguments import check_count, check_nodes
+from dowhy_bwgp.queries.arguments import check_count, check_nodes, require_causal_model
 from dowhy_bwgp.queries.worlds import CounterfactualWorlds
 from dowhy_bwgp.recourse.arguments import read_actions, read_names, read_observed
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
@@ -203,8 +203,7 @@ def _with_data(
 ) -> tuple[Problem, Individuals]:
     """Put the limits and the tolerances in terms of the data."""
     model = problem.causal_model
-    if not isinstance(model, ProbabilisticCausalModel):
-        raise TypeError(f"causal_model must be a fitted DoWhy causal model, but it is a {type(model).__name__}.")
+    require_causal_model(model)
     check_nodes([*specs, *problem.must_not_move], model.graph)
     complete = with_every_node(observed_data, model.graph)
     facts = CounterfactualWorlds(model, complete, 1, 0, problem.noise_correlation).facts

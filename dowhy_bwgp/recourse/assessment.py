@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.queries.outside import is_outside
 from dowhy_bwgp.recourse.action_space import Floats
 from dowhy_bwgp.recourse.constraints import standard_error
 from dowhy_bwgp.recourse.costs import cost_function
@@ -79,7 +80,7 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
                     success_probability=float(successes[line].mean()),
                     standard_error=float(errors[line]),
                     expected_score=float(outcomes.verdicts.scores[line].mean()),
-                    outside_data=_leaves_data(simulator, row, action, effects, outcomes, line),
+                    outside_data=_leaves_data(simulator, row, action, outcomes, line),
                     blocked_by="; ".join(faults)
                     or ("" if is_met[line] else "the action falls short of the constraint"),
                     effects=effects,
@@ -137,21 +138,19 @@ def _knock_on(node: Hashable, fact: Any, draws: NDArray[Any], is_label: bool) ->
     return Effect(node, False, fact, float(draws.mean()), lower, upper, probability, median)
 
 
-def _leaves_data(
-    simulator: Simulator, row: int, action: Floats, effects: tuple[Effect, ...], outcomes: Outcomes, line: int
-) -> bool:
-    """Whether a value is set outside the data's range, or most draws ask a mechanism about parents outside its data."""
-    problem, worlds = simulator.problem, simulator.worlds(0)
+def _leaves_data(simulator: Simulator, row: int, action: Floats, outcomes: Outcomes, line: int) -> bool:
+    """Whether a value is set where the data have none, or the rows do not support a knock-on effect."""
+    problem, worlds, set_nodes = simulator.problem, simulator.worlds(0), set()
     for limits, value in zip(simulator.individuals.limits, action, strict=True):
-        if value < limits.domain.low or value > limits.domain.high:
-            return True
-    for node in (effect.node for effect in effects if not effect.is_set and effect.node in problem.simulated):
-        mechanism = problem.causal_model.causal_mechanism(node)
-        if isinstance(mechanism, PosteriorMechanism):
-            parents = [
-                outcomes.values[parent][line, :32] if parent in outcomes.values else worlds.facts[parent][[row]]
-                for parent in worlds.parents[node]
-            ]
-            if mechanism.outside_training(np.column_stack(np.broadcast_arrays(*parents))).mean() > 0.5:
+        if not np.isnan(value):
+            set_nodes.add(limits.domain.node)
+            if limits.domain.covered.misses(np.array([value])).any():
                 return True
+    for node in set(problem.simulated) - set_nodes:
+        parents = worlds.parents[node]
+        facts = [worlds.facts[parent][[row]] for parent in parents]
+        draws = [outcomes.values[p][[line]] if p in outcomes.values else worlds.facts[p][[row], None] for p in parents]
+        is_moved = any((new != old).any() for new, old in zip(draws, facts, strict=True))
+        if is_moved and is_outside(problem.causal_model.causal_mechanism(node), facts, draws).any():
+            return True
     return False

@@ -9,9 +9,10 @@ import pandas as pd
 from dowhy import gcm
 from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms.columns import Column, distinct, in_order, read_numbers
+from dowhy_bwgp.core import Stretches
+from dowhy_bwgp.mechanisms.columns import Column, distinct, in_order
 from dowhy_bwgp.mechanisms.frames import column_of, read_frame, training_values
-from dowhy_bwgp.mechanisms.kinds import holds_labels
+from dowhy_bwgp.mechanisms.kinds import holds_labels, widened
 from dowhy_bwgp.queries.seeding import seeded
 from dowhy_bwgp.recourse.action_space import Floats
 
@@ -23,7 +24,8 @@ class Domain:
     """One node's values as coordinates: a quantity is its own coordinate, and a label has its position.
 
     Attributes:
-        low: With ``high``, the coordinates that the data covers.
+        low: With ``high``, the range of the data's coordinates.
+        covered: The parts of that range that the data support.
         is_whole: Whether the data holds whole numbers only.
         unordered: Whether the values are names without an order.
         has_guessed_levels: Whether its levels are only the numbers that the data happened to hold.
@@ -33,6 +35,7 @@ class Domain:
     column: Column
     low: float
     high: float
+    covered: Stretches
     is_whole: bool = False
     unordered: bool = False
     has_guessed_levels: bool = False
@@ -63,12 +66,7 @@ class Domain:
 
     def encode(self, values: NDArray[Any]) -> Floats:
         """The coordinates of the user's values. Missing ones give NaN, and infinite ones stay as they are."""
-        if not self.column.is_numeric:
-            return self.column.read(values)
-        is_infinite = pd.Index(values, dtype=object, tupleize_cols=False).isin([np.inf, -np.inf])
-        numbers = read_numbers(np.where(is_infinite, np.nan, values), self.column.title)
-        numbers[is_infinite] = values[is_infinite]
-        return numbers
+        return _encode(self.column, values)
 
     def decode(self, coordinates: Floats) -> NDArray[Any]:
         """The user's values at these coordinates."""
@@ -93,16 +91,32 @@ def read_domains(
             with seeded(0):  # The same model must give the same costs in every call.
                 sample = gcm.draw_samples(causal_model, _SAMPLED_ROWS)
             data = {node: data[node] if node in data else sample[node].to_numpy() for node in nodes}
-    return {node: _domain(node, column_of(causal_model, node), data[node], observed_data[node].dtype) for node in nodes}
+    return {node: _domain(node, column_of(causal_model, node), data[node], observed_data[node]) for node in nodes}
 
 
-def _domain(node: Hashable, column: Column, data: NDArray[Any], dtype: Any) -> Domain:
-    data = data[~pd.isna(data)]
+def _encode(column: Column, values: NDArray[Any]) -> Floats:
+    if not column.is_numeric:
+        return column.read(values)
+    if column.time is not None:
+        return column.quantities(values)
+    is_infinite = pd.Index(values, dtype=object, tupleize_cols=False).isin([np.inf, -np.inf])
+    numbers = column.quantities(np.where(is_infinite, np.nan, values))
+    numbers[is_infinite] = values[is_infinite]
+    return numbers
+
+
+def _domain(node: Hashable, column: Column, data: NDArray[Any], observed: pd.Series) -> Domain:
+    data, dtype = data[~pd.isna(data)], observed.dtype
+    if column.takes_new_labels:
+        # Someone may hold a new label, but nobody is advised to take one.
+        wider = widened(column, np.concatenate([observed.to_numpy(dtype=object), data]))
+        column = replace(wider, untrained=tuple(set(wider.levels or ()).difference(distinct(data))))
     if not len(data):
         raise ValueError(f"reference_data has no values for {node!r}, so it gives no range. Pass the training data.")
     is_guessed = column.has_guessed_limits and column.is_numeric
     if is_guessed and column.levels is None:
-        column = Column(column.title)  # The data's range and wholeness serve as defaults, which the user can lift.
+        # The data's range and wholeness serve as defaults, which the user can lift.
+        column = Column(column.title, time=column.time, timezone=column.timezone)
     if column.levels is None and holds_labels(data):
         column = replace(column, kind="unordered", levels=in_order(distinct(data)))
     is_ordered = column.is_numeric or column.kind == "ordinal" or column.levels == (False, True)
@@ -111,7 +125,8 @@ def _domain(node: Hashable, column: Column, data: NDArray[Any], dtype: Any) -> D
         levels = tuple(label for label in dtype.categories if label in (column.levels or ()))
         if len(levels) == len(column.levels or ()):
             column, is_ordered = replace(column, kind="ordinal", levels=levels), True
-    coordinates = Domain(node, column, 0, 0).encode(data)
+    coordinates = _encode(column, data)
     is_whole = not (coordinates % 1).any()
     low, high = float(coordinates.min()), float(coordinates.max())
-    return Domain(node, column, low, high, is_whole, not is_ordered, is_guessed and column.levels is not None)
+    covered = Stretches.of(coordinates, np.ones(len(coordinates)))
+    return Domain(node, column, low, high, covered, is_whole, not is_ordered, is_guessed and column.levels is not None)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dowhy_bwgp.mechanisms.times import from_days, time_of, timezone_of
 from dowhy_bwgp.recourse.action_space import Floats
 from dowhy_bwgp.recourse.limits import NodeLimits
 
@@ -60,6 +61,8 @@ def _take(column: pd.Series, rows: NDArray[np.intp]) -> pd.Series:
 def _like(original: pd.Series, values: NDArray[Any]) -> Any:
     """Values in the kind of dtype that the user's column has, since an encoder may tell 12 from 12.0."""
     dtype = original.dtype
+    if values.dtype.kind == "f" and (time := time_of(original.to_numpy())):
+        return pd.Index(from_days(values, time, timezone_of(original.to_numpy()))).array
     if isinstance(dtype, pd.CategoricalDtype):
         absent = [label for label in pd.unique(values) if label not in dtype.categories and not pd.isna(label)]
         return pd.Categorical(values, categories=[*dtype.categories, *absent], ordered=dtype.ordered)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from dowhy_bwgp.mechanisms import presented
 from dowhy_bwgp.recourse.assessment import Assessment, Effect
 from dowhy_bwgp.recourse.constraints import SuccessProbability
 from dowhy_bwgp.recourse.individuals import Individuals
@@ -30,7 +31,7 @@ class Query:
 
     def action_table(self, assessments: Sequence[Assessment]) -> pd.DataFrame:
         actions = np.reshape([item.action for item in assessments], (len(assessments), len(self.problem.actionable)))
-        return pd.DataFrame(self.individuals.interventions(actions))
+        return presented(self.problem.causal_model, pd.DataFrame(self.individuals.interventions(actions)))
 
     def only(self, position: int) -> "Query":
         return replace(self, individuals=self.individuals[position : position + 1])

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from gpytorch import constraints, kernels, priors
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern, WhiteKernel
 
-from dowhy_bwgp.core import BANK_SIZE, Settings, fit_posterior, kernel_from_plain, kernel_to_plain
+from dowhy_bwgp.core import BANK_SIZE, Settings, fit_posterior, kernel_from_plain, kernel_on_features, kernel_to_plain
 from dowhy_bwgp.core.gpytorch_kernels import read_kernel
 
 
@@ -127,3 +129,49 @@ def test_unusable_kernels_are_named(kernel, message):
 def test_copied_rows_are_not_proof_of_no_noise():
     x, y = rows(60)
     assert fit(np.tile(x, (3, 1)), np.tile(y, 3)).noise_variance == pytest.approx(fit(x, y).noise_variance, rel=0.01)
+
+
+class Tilted(priors.NormalPrior):
+    def log_prob(self, x):
+        return super().log_prob(x.log())
+
+
+@pytest.mark.parametrize(
+    ("prior", "low", "high"),
+    [
+        (priors.UniformPrior(3.0, 5.0), 3, 5),
+        (priors.UniformPrior(1.0, 1.5, transform=torch.log), np.e, np.exp(1.5)),
+        (priors.NormalPrior(2.0, 0.001, transform=lambda x: x.sqrt()), 3.9, 4.1),
+        (priors.SmoothedBoxPrior(3.0, 5.0), 2.9, 5.1),
+        (priors.MultivariateNormalPrior(torch.tensor([3.0, 4.0]), 1e-4 * torch.eye(2)), 2.9, 4.1),
+        (priors.HorseshoePrior(1.0), 0.3, 100),
+        (Tilted(1.0, 0.001), 2.6, 2.8),
+    ],
+)
+def test_any_prior_holds_the_lengths_where_it_has_mass(prior, low, high):
+    kernel = kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=2, lengthscale_prior=prior))
+    posterior = fit(*rows(80), kernel=kernel_from_plain(pickle.loads(pickle.dumps(kernel_to_plain(kernel)))))
+    lengths = 1 / posterior.mixture.components[0].basis.kernel.terms[0].inverse_lengths
+    assert posterior.converged
+    assert ((low <= lengths) & (lengths <= high)).all()
+
+
+def test_a_prior_on_a_function_of_the_parameters():
+    kernel = kernels.RBFKernel(ard_num_dims=2)
+    kernel.register_prior(
+        "ratio_prior", priors.NormalPrior(2.0, 0.001), lambda k: k.lengthscale[0, 0] / k.lengthscale[0, 1]
+    )
+    inverse_lengths = fit(*rows(80), kernel=kernel).mixture.components[0].basis.kernel.terms[0].inverse_lengths
+    assert inverse_lengths[1] / inverse_lengths[0] == pytest.approx(2, abs=0.05)
+
+
+def test_a_kernel_of_the_parents_acts_on_all_of_each_ones_features():
+    kernel = kernels.ScaleKernel(kernels.RBFKernel(active_dims=[2, 0], ard_num_dims=2)) + kernels.LinearKernel(
+        active_dims=[1]
+    )
+    kernel.kernels[0].base_kernel.lengthscale = torch.tensor([2.0, 4.0])
+    spec, _ = read_kernel(kernel_from_plain(kernel_on_features(kernel_to_plain(kernel), [0, 0, 0, 1, 2])), 5, 0.0)
+    assert spec.terms[0].inverse_lengths.tolist() == pytest.approx([0.25, 0.25, 0.25, 0, 0.5])
+    assert (spec.linear > 0).tolist() == [False, False, False, True, False]
+    with pytest.raises(ValueError, match=r"active_dims=\[2, 0\], but there are 2 parent"):
+        kernel_on_features(kernel_to_plain(kernel), [0, 0, 0, 1])

@@ -5,10 +5,11 @@ import torch
 from scipy import stats
 from scipy.special import ndtr
 
-from dowhy_bwgp.core import NUM_DRAWS, NetworkSettings, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.core import NUM_DRAWS, NetworkSettings, Settings, fit_posterior, from_plain, natural_gradient, to_plain
 from dowhy_bwgp.core.basis import select_basis
 from dowhy_bwgp.core.curvature import Design, expand
 from dowhy_bwgp.core.gpytorch_kernels import default_kernel, read_kernel
+from dowhy_bwgp.core.hamiltonian import sample_chain
 from dowhy_bwgp.core.mean_field import maximise_elbo
 from dowhy_bwgp.core.observations import standardise
 from dowhy_bwgp.core.warp_design import design_warp
@@ -164,3 +165,28 @@ def test_a_fit_leaves_global_state_alone_and_works_without_gradients():
     np.testing.assert_array_equal(posterior.elbo_trace, expected.elbo_trace)
     assert torch.equal(torch.get_rng_state(), state)
     assert not list(pyro.get_param_store().keys())
+
+
+def test_a_fit_works_in_inference_mode():
+    with torch.inference_mode():
+        x, y, _ = sample(MECHANISMS["no warp"], 40, seed=0)
+        posterior = fit(x, y)
+    assert torch.equal(posterior.noise(x, y, torch.arange(40)), fit(x.clone(), y.clone()).noise(x, y, torch.arange(40)))
+
+
+def test_convergence_is_that_of_the_natural_gradient_stage(fits, monkeypatch):
+    assert all(posterior.converged for posterior in fits.values())
+    # Steps this short leave the warp far from its optimum, and the closing stage is too brief to notice.
+    monkeypatch.setattr(natural_gradient, "_MAX_LOG_STEP", 0.01)
+    assert not fit(*sample(MECHANISMS["noise scale"], 250, seed=0)[:2], learning_rate=1e-9).converged
+
+
+def test_the_chain_samples_a_known_normal():
+    scales = torch.tensor([0.5, 1.0, 2.0], dtype=torch.float64)
+
+    def log_density(point):
+        return float(-0.5 * ((point - 1) / scales).square().sum()), (1 - point) / scales**2
+
+    chain = sample_chain(log_density, torch.zeros(3, dtype=torch.float64), 3000, torch.Generator().manual_seed(0))
+    assert ((chain.mean(0) - 1).abs() < 0.15 * scales).all()
+    torch.testing.assert_close(chain.std(0), scales, rtol=0.1, atol=0)

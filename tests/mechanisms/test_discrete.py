@@ -7,7 +7,7 @@ from dowhy import gcm
 from dowhy.gcm.causal_mechanisms import ClassifierFCM
 from scipy import stats
 
-from dowhy_bwgp.core import CENTRAL, NUM_DRAWS
+from dowhy_bwgp.core import NUM_DRAWS
 from dowhy_bwgp.mechanisms import Bounded, OrderedMechanism, UnorderedMechanism
 
 GRADES, MODES = np.array(["low", "mid", "high"]), np.array(["bike", "bus", "car"])
@@ -95,7 +95,7 @@ def test_counterfactuals_match_the_true_conditional_distribution(model, node, ro
 
 @pytest.mark.parametrize(("fact", "x"), [("bus", 0.0), ("bike", 0.5), ("bike", 2.5)])
 def test_the_noise_float_holds_the_gumbels_of_rejection_sampling(model, fact, x):
-    mechanism, count = model.causal_mechanism("mode").at_draw(CENTRAL), 4000
+    mechanism, count = model.causal_mechanism("mode").at_draw(0), 4000
     here, there = np.log(mechanism.estimate_probabilities([[x], [x + 0.7]]))
     gumbels = np.random.default_rng(0).gumbel(size=(2_000_000, 3))
     kept = gumbels[MODES[np.argmax(here + gumbels, axis=1)] == fact]

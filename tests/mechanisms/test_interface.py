@@ -1,10 +1,15 @@
 """Options, errors and bookkeeping of the mechanisms."""
 
+import copy
+
 import gpytorch
 import numpy as np
+import pandas as pd
 import pytest
+from dowhy import gcm
 from scipy import stats
 
+import dowhy_bwgp as bwgp
 from dowhy_bwgp.mechanisms import BWGPMechanism, GPMechanism
 
 X = np.linspace(-2, 2, 40)[:, None]
@@ -149,3 +154,32 @@ def test_samples_follow_the_predictive_distribution(chain):
 
 def test_no_rows_give_no_answers(mechanism):
     assert mechanism.evaluate(X[:0], Y[:0]).shape == mechanism.estimate_noise(Y[:0], X[:0]).shape == (0, 1)
+
+
+@pytest.mark.parametrize("fit", [gcm.fit, bwgp.fit])
+def test_a_refit_after_the_graph_was_edited(fitted, fit):
+    price, u = np.random.normal(size=(2, 150))
+    data = pd.DataFrame({"region": np.arange(150) % 3, "price": price, "y": 2 * price + 0.2 * u})
+    model = fitted({"region": ["y"], "price": []}, data, kinds={"region": "unordered"})
+    for change in (lambda: model.graph.add_edge("price", "y"), lambda: model.graph.remove_edge("region", "y")):
+        change()
+        fit(model, data)
+        effect = gcm.average_causal_effect(
+            model, "y", {"price": lambda _: 1}, {"price": lambda _: 0}, num_samples_to_draw=2000
+        )
+        assert effect == pytest.approx(2, abs=0.1)
+
+
+def test_a_bootstrap_that_drops_a_rare_label(fitted):
+    x, u = np.random.normal(size=(2, 120))
+    data = pd.DataFrame({"x": x, "group": ["rare"] + ["common", "usual"] * 59 + ["usual"], "y": x + 0.3 * u})
+    model = fitted([("x", "y"), ("group", "y")], data)
+    gcm.fit(model, data[1:])
+    moved = gcm.counterfactual_samples(model, {"x": lambda x: x + 1}, observed_data=data).y
+    assert (moved - data.y).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_a_subclass_keeps_its_attributes_when_copied():
+    mechanism = bwgp.GPMechanism()
+    mechanism.tag = "mine"
+    assert copy.deepcopy(mechanism).tag == "mine"

@@ -145,3 +145,20 @@ def test_a_label_with_hundreds_of_levels_is_pooled(fitted):
     # Each effect rests on about four rows, so a difference of two has an error of about 0.35.
     assert (answer["median"] - truth).std() < 0.42
     assert np.mean((answer.lower <= truth) & (truth <= answer.upper)) == pytest.approx(0.9, abs=0.06)
+
+
+def test_times_in_recourse_diagnostics_and_experiments(fitted):
+    start, day = pd.Timestamp("2020-01-01"), pd.Timedelta(days=1)
+    data = pd.DataFrame(
+        {"when": TIMES["dates"], "wait": pd.to_timedelta(30 + 5 * X, unit="D"), "y": 0.01 * DAYS - X + 0.1 * U}
+    )
+    model, refused = fitted([("when", "y"), ("wait", "y")], data), data[(data.y < 2) & (DAYS > 150)].head(3)
+    advice = bwgp.recourse.find_recourse(model, lambda rows: (rows.y > 2.5) & (rows.wait > day), refused, ["wait"])
+    np.testing.assert_allclose((refused.wait - advice.actions.wait) / day, 5 * (2.5 - refused.y), atol=0.5)
+    assert bwgp.recourse.evaluate_actions(model, lambda rows: rows.y > 2.5, refused, advice.actions).found.all()
+    assert bwgp.diagnose(model, data, num_folds=2).table.coverage["y"] > 0.8
+    campaign = bwgp.active_learning.Campaign(model, data, [{"when": start + days * day} for days in (100, 900)])
+    assert campaign.suggest().intervention[0] == {"when": (start - pd.Timestamp(0)) / day + 900}
+    campaign.record({"when": start + 900 * day}, pd.DataFrame({"wait": [30 * day], "y": [9.0]}))
+    assert campaign.data.when.iloc[-1] == start + 900 * day
+    assert bwgp.plot_mechanism(model, "y", data, parent="when").lines

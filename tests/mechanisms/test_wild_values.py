@@ -107,3 +107,10 @@ def test_fourteen_runs_give_no_wild_draws(fitted):
     )
     model = fitted([(parent, "y") for parent in data if parent != "y"], data, mechanism=None)
     assert gcm.draw_samples(model, 200_000).y.abs().max() < 1000
+
+
+def test_a_far_experiment_may_have_a_far_outcome_but_not_any():
+    data = ramp()
+    x, ones = np.append(data.x, 40)[:, None], np.ones(101)
+    assert not find_wild(x, np.append(data.y, 1600), ones).any()
+    assert find_wild(x, np.append(data.y, 1e6), ones)[-1]

@@ -2,9 +2,11 @@
 
 import pickle
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from dowhy import gcm
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.queries import counterfactuals
@@ -61,3 +63,19 @@ def test_other_rows_and_other_seeds_get_other_noise(chain, chain_data):
 
     for other in (loose(chain_data[1:2]), loose(chain_data[:1], seed=1)):
         assert np.corrcoef(first, other)[0, 1] == pytest.approx(0, abs=4 / np.sqrt(200))
+
+
+@pytest.mark.parametrize("correlation", [1.0, 0.5])
+def test_a_rows_open_noise_does_not_depend_on_the_other_rows(correlation):
+    x, u = np.random.default_rng(0).normal(size=(2, 100))
+    data = pd.DataFrame(
+        {"x": x, "count": np.round(np.exp(x + u / 2)), "label": np.array(list("abc"))[np.digitize(x + u, [-1, 1])]}
+    )
+    model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([("x", "count"), ("x", "label")]))
+    bwgp.assign_causal_mechanisms(model, data)
+    gcm.fit(model, data)
+    among, alone = (
+        bwgp.counterfactual_distribution(model, {"x": 0.3}, rows, num_samples=50, noise_correlation=correlation).samples
+        for rows in (data, data[40:45])
+    )
+    pd.testing.assert_frame_equal(among.loc[40:44], alone, check_index_type=False)
