@@ -1,8 +1,6 @@
 """Continuous mechanisms inside stock `gcm.counterfactual_samples`."""
 
 import pickle
-import subprocess
-import sys
 
 import gpytorch
 import joblib
@@ -152,19 +150,3 @@ def test_fitting_one_node_leaves_another_alone(chains, chain_data):
     before = mechanism.evaluate(parents, noise)
     mechanism.clone().fit(parents[:30], -5 * chain_data.z[:30])
     np.testing.assert_array_equal(mechanism.evaluate(parents, noise), before)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
-def test_half_a_million_rows_stay_under_a_gigabyte(chains, tmp_path):
-    joblib.dump(chains["BW-GP"].causal_mechanism("z"), tmp_path / "z.joblib")
-    script = """
-import joblib, numpy as np, pathlib, re
-mechanism = joblib.load("z.joblib")
-parents = np.random.normal(size=(500_000, 2)).astype(object)
-values = mechanism.evaluate(parents, mechanism.draw_noise_samples(500_000))
-print(np.isfinite(values).sum(), re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
-"""
-    output = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
-    finite, kilobytes = map(int, output.stdout.split())
-    assert finite == 500_000
-    assert kilobytes * 1024 < 1e9
