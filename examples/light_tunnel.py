@@ -11,6 +11,7 @@ colour or one angle beyond anything in those rows.
 """
 
 import argparse
+import csv
 from functools import partial
 from pathlib import Path
 
@@ -44,10 +45,11 @@ def read_regime(folder, regime, columns, num_rows):
     if not paths:
         raise SystemExit(f"{folder} has no uniform_{regime}.csv. Run with --help to see where to get the data.")
     try:
-        rows = pd.read_csv(paths[0], usecols=columns, dtype=float).dropna().head(num_rows)
-    except ValueError as error:
+        table = pd.read_csv(paths[0], sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True)
+        rows = table.rename(columns=lambda name: name.strip().lower())[columns].astype(float).dropna().head(num_rows)
+    except (KeyError, ValueError, csv.Error) as error:
         raise SystemExit(
-            f"{paths[0]} must be comma-separated, with the published columns of numbers: {error}"
+            f"{paths[0]} must start with the published column names, and hold plain numbers below them: {error}"
         ) from error
     if len(rows) < num_rows:
         raise SystemExit(f"{paths[0]} has {len(rows)} complete rows, and {num_rows} are needed.")

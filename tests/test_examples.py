@@ -1,6 +1,7 @@
 """The examples run, and the benchmarks measure what they say."""
 
 import importlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -101,12 +102,20 @@ def test_the_light_tunnel_example_says_what_is_wrong_with_a_folder(script, tmp_p
     with pytest.raises(SystemExit, match=r"has no uniform_reference\.csv"):
         example.main([str(tmp_path)])
     rows = pd.DataFrame(1.0, index=range(3), columns=list(example.tunnel_graph()))
-    rows.to_csv(tmp_path / "uniform_reference.csv", sep=";")
-    with pytest.raises(SystemExit, match="must be comma-separated"):
+    rows.to_csv(tmp_path / "uniform_reference.csv", sep=";", decimal=",")
+    with pytest.raises(SystemExit, match=r"hold plain numbers.*'1,0'"):
         example.main([str(tmp_path)])
-    rows.to_csv(tmp_path / "uniform_reference.csv")
+    rows.rename(columns=str.upper).to_csv(tmp_path / "uniform_reference.csv", sep=";")
     with pytest.raises(SystemExit, match="has 3 complete rows, and 400 are needed"):
         example.main([str(tmp_path)])
+
+
+def test_the_lalonde_example_finds_the_experiments_effect(script, capsys):
+    script("lalonde").main(["--controls", "1500"])
+    text = capsys.readouterr().out
+    effect, lower, upper = (int(amount.replace(",", "")) for amount in re.findall(r"\$(-?[\d,]*\d)", text))
+    assert lower < min(effect, 1794) < max(effect, 1794) < upper < lower + 3500
+    assert float(re.search(r"simulated +([\d.]+)", text)[1]) == pytest.approx(6349, rel=0.15)
 
 
 def test_the_papers_figures_are_drawn(script, tmp_path):
