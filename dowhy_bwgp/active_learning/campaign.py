@@ -24,7 +24,7 @@ from dowhy_bwgp.active_learning.candidates import (
     read_pending,
     read_performed,
 )
-from dowhy_bwgp.active_learning.checks import ArgumentTypeError, amount, require_mapping, require_model
+from dowhy_bwgp.active_learning.checks import amount, require_mapping
 from dowhy_bwgp.active_learning.design import Design, affordable, check_options
 from dowhy_bwgp.active_learning.failures import all_given_up, failure_table, teaching_chances, warn_of_failures
 from dowhy_bwgp.active_learning.ledger import HISTORY_COLUMNS, Ledger
@@ -38,7 +38,6 @@ from dowhy_bwgp.active_learning.records import (
 )
 from dowhy_bwgp.active_learning.refusals import collect_results, kept, refusal_to_plain
 from dowhy_bwgp.active_learning.risk import risks
-from dowhy_bwgp.active_learning.rollback import Checkpoint, lock_of
 from dowhy_bwgp.active_learning.storage import (
     fingerprint,
     frame_from_plain,
@@ -50,7 +49,9 @@ from dowhy_bwgp.active_learning.storage import (
 from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
 from dowhy_bwgp.mechanisms.frames import presented, read_frame
 from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
+from dowhy_bwgp.queries.arguments import ArgumentTypeError, require_causal_model
 from dowhy_bwgp.queries.fitting import fit, read_intervened, refit, training_rows
+from dowhy_bwgp.queries.rollback import Checkpoint, lock_of
 from dowhy_bwgp.queries.seeding import next_seed
 
 if TYPE_CHECKING:
@@ -124,7 +125,7 @@ class Campaign:
         num_samples: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        require_model(causal_model)
+        require_causal_model(causal_model)
         check_options(exploration, num_samples, n_jobs)
         self._budget = None if budget is None else amount(budget, "budget")
         self._model, self._exploration = causal_model, float(exploration)

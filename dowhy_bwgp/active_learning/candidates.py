@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ClassifierFCM, ProbabilisticCausalModel
 
-from dowhy_bwgp.active_learning.checks import ArgumentTypeError, amount, require_count, require_mapping, wrong_type
+from dowhy_bwgp.active_learning.checks import amount, require_count, require_mapping
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, is_number
 from dowhy_bwgp.mechanisms.frames import as_pandas, column_of
 from dowhy_bwgp.mechanisms.kinds import widened
-from dowhy_bwgp.queries.arguments import check_nodes
+from dowhy_bwgp.queries.arguments import ArgumentTypeError, check_nodes, wrong_type
 
 Intervention = dict[Hashable, Any]
 """For each node that is set, its value or a ``(low, high)`` tuple."""

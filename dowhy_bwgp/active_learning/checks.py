@@ -10,29 +10,12 @@ from dowhy.gcm.causal_models import PARENTS_DURING_FIT
 from dowhy.graph import get_ordered_predecessors, validate_acyclic
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism
-from dowhy_bwgp.queries.arguments import check_count
-
-
-class ArgumentTypeError(TypeError, ValueError):
-    """An argument of the wrong type. It is a ValueError too, so that one ``except`` catches every refusal."""
-
-
-def wrong_type(name: str, needed: str, value: object, advice: str = "") -> ArgumentTypeError:
-    """Return the error for an argument of the wrong type."""
-    arrived = repr(value) if isinstance(value, str | Real | None) else f"a {type(value).__name__}"
-    return ArgumentTypeError(f"{name} must be {needed}, but got {arrived}. {advice}".rstrip())
-
-
-def require_model(causal_model: object, name: str = "causal_model") -> None:
-    """Refuse anything but one of DoWhy's causal models."""
-    if not isinstance(causal_model, ProbabilisticCausalModel):
-        advice = "Build one from a graph with `gcm.InvertibleStructuralCausalModel(graph)`, and assign its mechanisms."
-        raise wrong_type(name, "a DoWhy causal model", causal_model, advice)
+from dowhy_bwgp.queries.arguments import check_count, require_causal_model, wrong_type
 
 
 def require_fitted(causal_model: ProbabilisticCausalModel, name: str = "causal_model") -> None:
     """Refuse a model with a node that has not been fitted to its present parents."""
-    require_model(causal_model, name)
+    require_causal_model(causal_model, name)
     graph = causal_model.graph
     validate_acyclic(graph)
     for node, attributes in graph.nodes.items():

@@ -12,12 +12,13 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.active_learning.candidates import Experiment
-from dowhy_bwgp.active_learning.checks import amount, require_count, wrong_type
+from dowhy_bwgp.active_learning.checks import amount, require_count
 from dowhy_bwgp.active_learning.dynamic_programming import gains_by_dynamic_programming, obstacle
 from dowhy_bwgp.active_learning.failures import all_given_up
 from dowhy_bwgp.active_learning.sampling import Forecast, Gains
 from dowhy_bwgp.active_learning.yardstick import Yardstick
 from dowhy_bwgp.mechanisms.columns import Floats
+from dowhy_bwgp.queries.arguments import wrong_type
 
 Method = Literal["auto", "sampling", "dynamic_programming"]
 

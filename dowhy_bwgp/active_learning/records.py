@@ -10,12 +10,12 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.graph import get_ordered_predecessors
 
 from dowhy_bwgp.active_learning.candidates import Intervention, list_values
-from dowhy_bwgp.active_learning.checks import amount, wrong_type
+from dowhy_bwgp.active_learning.checks import amount
 from dowhy_bwgp.active_learning.support import can_take
 from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import distinct, listing
-from dowhy_bwgp.mechanisms.frames import as_pandas, column_of, read_frame
-from dowhy_bwgp.queries.arguments import check_nodes
+from dowhy_bwgp.mechanisms.frames import column_of, read_frame
+from dowhy_bwgp.queries.arguments import check_nodes, read_table, wrong_type
 from dowhy_bwgp.queries.fitting import node_arrays, training_rows
 
 Tolerance = float | Mapping[Any, float]
@@ -73,15 +73,6 @@ def read_costs(costs: Any, num_results: int) -> list[float | None]:
     if len(listed) != num_results:
         raise ValueError(f"Expected a cost for each of the {num_results} result(s), but got {len(listed)}.")
     return listed
-
-
-def read_table(table: Any, name: str) -> pd.DataFrame:
-    """Return a pandas, Polars or Arrow table as pandas'."""
-    frame = as_pandas(table)
-    if not isinstance(frame, pd.DataFrame):
-        advice = "`pd.DataFrame(list_of_rows)` makes one."
-        raise wrong_type(name, "a pandas DataFrame, or a Polars or Arrow table, with nodes for columns", table, advice)
-    return frame
 
 
 def read_rows(

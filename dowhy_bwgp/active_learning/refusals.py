@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.active_learning.candidates import list_values
-from dowhy_bwgp.active_learning.checks import wrong_type
 from dowhy_bwgp.active_learning.storage import frame_from_plain, frame_to_plain
 from dowhy_bwgp.mechanisms.frames import as_pandas
 from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.queries.arguments import wrong_type
 
 # A generator may be endless, and a container may hold itself.
 _MOST_DRAWN = 10_000

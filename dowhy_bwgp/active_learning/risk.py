@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from dowhy_bwgp.active_learning.beliefs import Belief
 from dowhy_bwgp.active_learning.candidates import Candidates, read_candidates
-from dowhy_bwgp.active_learning.checks import amount, require_fitted, require_mapping, wrong_type
+from dowhy_bwgp.active_learning.checks import amount, require_fitted, require_mapping
 from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
-from dowhy_bwgp.queries.arguments import check_nodes, node_index
+from dowhy_bwgp.queries.arguments import check_nodes, node_index, wrong_type
 
 Estimates = Mapping[Any, Callable[[pd.DataFrame], ArrayLike]]
 

@@ -9,9 +9,9 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel, ScipyDistribution
 from joblib import wrap_non_picklable_objects
 
-from dowhy_bwgp.active_learning.rollback import mechanism_parts
 from dowhy_bwgp.mechanisms import PosteriorMechanism, RootDistribution
 from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.queries.rollback import mechanism_parts
 
 
 def fingerprint(causal_model: ProbabilisticCausalModel) -> dict[Hashable, int]:

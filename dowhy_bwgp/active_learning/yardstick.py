@@ -12,11 +12,11 @@ from dowhy.graph import get_ordered_predecessors
 from scipy.stats import qmc
 
 from dowhy_bwgp.active_learning.candidates import Intervention, list_values, read_candidates, read_range, values_of
-from dowhy_bwgp.active_learning.checks import ArgumentTypeError, amount, require_mapping, wrong_type
+from dowhy_bwgp.active_learning.checks import amount, require_mapping
 from dowhy_bwgp.mechanisms import PosteriorMechanism
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, in_order
 from dowhy_bwgp.mechanisms.frames import as_pandas, column_of, read_frame
-from dowhy_bwgp.queries.arguments import check_nodes
+from dowhy_bwgp.queries.arguments import ArgumentTypeError, check_nodes, wrong_type
 
 Domains: TypeAlias = Mapping[Any, Any] | pd.DataFrame
 

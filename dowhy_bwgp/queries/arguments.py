@@ -12,25 +12,31 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy_bwgp.mechanisms import as_pandas
 
 
+class ArgumentTypeError(TypeError, ValueError):
+    """An argument of the wrong type. It is a ValueError too, so that one ``except`` catches every refusal."""
+
+
+def wrong_type(name: str, needed: str, value: object, advice: str = "") -> ArgumentTypeError:
+    """Return the error for an argument of the wrong type."""
+    arrived = repr(value) if isinstance(value, str | Real | None) else f"a {type(value).__name__}"
+    return ArgumentTypeError(f"{name} must be {needed}, but got {arrived}. {advice}".rstrip())
+
+
 def require_causal_model(causal_model: object, argument: str = "causal_model") -> None:
     """Raise a TypeError unless this is one of gcm's causal models."""
     if not isinstance(causal_model, ProbabilisticCausalModel):
         verb = "Wrap the graph" if isinstance(causal_model, nx.Graph) else "Make one from your graph"
-        raise TypeError(
-            f"{argument} must be a causal model of dowhy.gcm, but it is a {type(causal_model).__name__}. "
-            f"{verb} with gcm.InvertibleStructuralCausalModel(graph)."
-        )
+        advice = f"{verb} with gcm.InvertibleStructuralCausalModel(graph)."
+        raise wrong_type(argument, "a causal model of dowhy.gcm", causal_model, advice)
 
 
 def read_table(table: Any, argument: str) -> pd.DataFrame:
     """Return a pandas, Polars or Arrow table as pandas', and raise a TypeError for anything else."""
     frame = as_pandas(table)
     if not isinstance(frame, pd.DataFrame):
-        advice = " For a single row, use `frame.loc[[label]]`." if isinstance(table, pd.Series) else ""
-        raise TypeError(
-            f"{argument} must be a pandas DataFrame, or a Polars or Arrow table, but got "
-            f"{type(table).__name__}.{advice}"
-        )
+        is_row = isinstance(table, pd.Series)
+        advice = "For a single row, use `frame.loc[[label]]`." if is_row else "`pd.DataFrame(list_of_rows)` makes one."
+        raise wrong_type(argument, "a pandas DataFrame, or a Polars or Arrow table", table, advice)
     return frame
 
 

@@ -1,12 +1,11 @@
-"""Copies of other people's mechanisms, and the undoing of their fits.
+"""Copies of other people's mechanisms.
 
 A SciPy distribution holds numpy's global generator. A plain deep copy gets a generator of its own, which DoWhy's seed
 no longer reaches, and which repeats the numbers of every other copy. Here the global generators stay themselves.
 """
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from scipy.stats import rv_continuous
@@ -39,19 +38,6 @@ def copy_mechanisms(mechanisms: Sequence[Any]) -> list[Any]:
     for part, attributes in zip(parts, _copied_attributes(parts, twins), strict=True):
         twins[id(part)].__dict__ = attributes
     return [twins[id(mechanism)] for mechanism in mechanisms]
-
-
-@contextmanager
-def restored_on_failure(mechanisms: Iterable[Any]) -> Iterator[None]:
-    """Put the mechanisms and their parts back as they were, if the block raises or is interrupted."""
-    parts = fitted_parts(list(mechanisms))
-    saved = _copied_attributes(parts, {id(part): part for part in parts})
-    try:
-        yield
-    except BaseException:
-        for part, attributes in zip(parts, saved, strict=True):
-            part.__dict__ = attributes
-        raise
 
 
 def _copied_attributes(parts: list[Any], stand_ins: dict[int, Any]) -> list[dict[str, Any]]:

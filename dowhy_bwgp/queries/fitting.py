@@ -27,8 +27,9 @@ from dowhy_bwgp.queries.arguments import (
     read_table,
     require_causal_model,
 )
-from dowhy_bwgp.queries.copying import copy_mechanisms, fitted_parts, restored_on_failure
+from dowhy_bwgp.queries.copying import copy_mechanisms, fitted_parts
 from dowhy_bwgp.queries.parallel import run_here, run_seeded
+from dowhy_bwgp.queries.rollback import Checkpoint
 from dowhy_bwgp.queries.row_facts import copied_rows, read_noise_variances, read_weights
 from dowhy_bwgp.queries.seeding import next_seed
 
@@ -160,7 +161,8 @@ def _fit_nodes(
 
     sent = [node for node in nodes if _survives_the_trip(mechanisms[node])]
     kept = [node for node in nodes if node not in sent]
-    with restored_on_failure(mechanisms[node] for node in kept):
+    checkpoint = Checkpoint(causal_model)
+    try:
         for node in kept:
             run_here(next_seed(), _fit_in_place, task(node))
         fitted = run_seeded(_fit_copy, [task(node) for node in sent], n_jobs, "Fitting causal mechanisms")
@@ -168,11 +170,14 @@ def _fit_nodes(
         for twin in fitted:
             if twin.wild_values and twin.schema:
                 warnings.warn(wild_value_message(twin.schema.target, twin.wild_values), stacklevel=3)
-    for node, twin in zip(sent, fitted, strict=True):
-        mechanisms[node].__dict__ = vars(twin)  # The user may hold on to the object, as after `gcm.fit`.
-    for node, mechanism in mechanisms.items():
-        causal_model.set_causal_mechanism(node, mechanism)
-        graph.nodes[node][PARENTS_DURING_FIT] = get_ordered_predecessors(graph, node)
+        for node, twin in zip(sent, fitted, strict=True):
+            mechanisms[node].__dict__ = vars(twin)  # The user may hold on to the object, as after `gcm.fit`.
+        for node, mechanism in mechanisms.items():
+            causal_model.set_causal_mechanism(node, mechanism)
+            graph.nodes[node][PARENTS_DURING_FIT] = get_ordered_predecessors(graph, node)
+    except BaseException:
+        checkpoint.restore()
+        raise
     return counts
 
 
