@@ -1,6 +1,7 @@
 """The KL divergence of two causal models, as the mean log ratio of their mechanisms' likelihoods."""
 
 import math
+from collections.abc import Hashable
 
 import networkx as nx
 import numpy as np
@@ -9,6 +10,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.active_learning.candidates import Intervention
 from dowhy_bwgp.active_learning.densities import density_of
+from dowhy_bwgp.mechanisms import PosteriorMechanism, column_of
 from dowhy_bwgp.queries.fitting import node_arrays
 
 
@@ -39,7 +41,16 @@ class Divergence:
             if not counted.any():
                 raise ValueError(f"The KL divergence needs a likelihood for node {node!r}, but its mechanism has none.")
             our_scores, their_scores = (np.where(by_mass, *likelihood)[counted] for likelihood in (ours, theirs))
+            their_scores[np.isneginf(their_scores) & by_mass[counted]] = _unseen_mass(self._models[1], node)
             if np.isneginf(their_scores).any():
                 return math.inf
             total += float(np.mean(our_scores - their_scores))
         return max(total, 0.0)
+
+
+def _unseen_mass(estimate: ProbabilisticCausalModel, node: Hashable) -> float:
+    """The log probability of a heap that the estimate has not seen. If its column was guessed, one row in n has it."""
+    mechanism = estimate.causal_mechanism(node)
+    if isinstance(mechanism, PosteriorMechanism) and column_of(estimate, node).has_guessed_limits:
+        return -math.log1p(len(mechanism.training_targets))
+    return -math.inf

@@ -26,6 +26,7 @@ _RAW_BOUNDS = (-20.0, 9.0)
 _MIN_BLOCK_ROWS = 500
 # The rows fix the noise more closely than the kernel, so it takes shorter steps.
 _NOISE_STEP = 0.4
+_WARM_UP = 6
 _MAX_ROWS = 2000
 _MAX_QUADRATIC_PARENTS = 6
 # A wrong parabola does much harm beyond the data, so the prior odds are against it.
@@ -159,7 +160,7 @@ class KernelTuner:
             gradient[-1] *= _NOISE_STEP * learn_noise
             return value, gradient
 
-        chain = sample_chain(log_density, torch.cat([raw, raw.new_zeros(1)]), length, generator)
+        chain = sample_chain(log_density, torch.cat([raw, raw.new_zeros(1)]), _WARM_UP, length, generator)
         chain[:, -1] *= _NOISE_STEP * learn_noise
         return chain
 

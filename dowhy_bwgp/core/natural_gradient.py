@@ -61,6 +61,7 @@ def ascend(design: Design, mean: Tensor, prior: Prior, max_steps: int, generator
     root = inverse_root(curvature + torch.diag(prior.spread**-2))
     pairs = min(max(600 // num_rows, 1), 16)
     trace: list[float] = []
+    gains: list[float] = []
     rate, last_direction, calm = 1.0, torch.zeros_like(mean), 0
     for step in range(max_steps):
         if step:
@@ -79,16 +80,22 @@ def ascend(design: Design, mean: Tensor, prior: Prior, max_steps: int, generator
         last_direction = direction
         mean = mean + direction * min(rate, _MAX_LOG_STEP / _largest_log_change(design, direction))
         prior, freedom = _update_spreads(mean, root, prior)
-        calm = calm + 1 if step > 2 and rate * float(force @ direction) < 0.3 else 0
+        gains.append(0.5 * float(force @ direction))
+        calm = calm + 1 if step > 2 and rate * gains[-1] < 0.15 else 0
         if calm == 2:
             break
     root = inverse_root(curvature + torch.diag(prior.spread**-2))
-    return Approximation(mean, root, prior, expansion, freedom, trace, calm == 2 or _has_levelled_off(trace))
+    return Approximation(
+        mean, root, prior, expansion, freedom, trace, calm == 2 or _has_levelled_off(trace, gains, len(mean))
+    )
 
 
-def _has_levelled_off(trace: list[float]) -> bool:
-    """Whether the last three steps gained less than a nat over the three before, beyond the noise in the steps."""
-    if len(trace) < 6:
+def _has_levelled_off(trace: list[float], gains: list[float], size: int) -> bool:
+    """Whether the last three steps gained less than a nat over the three before, beyond the noise in the steps.
+
+    Full steps must also promise little: the gradient's noise alone promises a fraction of a nat for each weight.
+    """
+    if len(trace) < 6 or min(gains[-3:]) > 3 + size / 8:
         return False
     last = torch.tensor(trace[-6:])
     return bool(last[3:].mean() - last[:3].mean() < 1 + 2 * last.diff().std())

@@ -26,7 +26,7 @@ _TOLERANCE = 0.03
 _MAX_ANCHORS = 400
 _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
-_WARM_UP, _THINNING, _STEPS_PER_KERNEL = 6, 3, 8
+_THINNING, _STEPS_PER_KERNEL = 3, 8
 # The prior spread of a log noise scale that is known, or that the rows cannot tell.
 FIXED_LEVEL = 1e-3
 _FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
@@ -67,6 +67,7 @@ class Fitter:
     tuner: KernelTuner
     level: tuple[float, float]
     generator: torch.Generator
+    learns_spreads: bool = True
 
     def fit(self, warp: StructuredWarp, start: Start, rounds: tuple[int, ...]) -> StructureFit:
         """Rounds of at most so many natural-gradient steps, with the kernel tuned between them."""
@@ -87,6 +88,10 @@ class Fitter:
                     fit = replace(later, trace=fit.trace + later.trace)
         return fit
 
+    def with_weights(self, fit: StructureFit) -> StructureFit:
+        """The fit of these rows, from that of the same rows counted once, whose hyperparameters it keeps."""
+        return self.settled(self._round(fit.warp, fit.start, 2 * _FURTHER_STEPS))
+
     def retuned(self, fit: StructureFit, thoroughly: bool = False) -> Start:
         """Replace each row by a Gaussian observation of f with the same pull, and tune the kernel on those."""
         start, x = fit.start, self.data.x
@@ -103,10 +108,10 @@ class Fitter:
         """Fits of the same structure under `count` draws of the kernel's hyperparameters. The first is their mean."""
         start, data, (targets, variances) = fit.start, self.data, _stand_ins(fit)
         learn_noise = self.level[1] > FIXED_LEVEL
-        length = _WARM_UP + _THINNING * count
+        length = _THINNING * count
         chain = self.tuner.sample(start.raw_kernel, data.x, targets, variances, learn_noise, length, self.generator)
         fits = []
-        for point in (chain[_WARM_UP:].mean(0), *chain.flip(0)[::_THINNING][: count - 1]):
+        for point in (chain.mean(0), *chain.flip(0)[::_THINNING][: count - 1]):
             raw, log_factor = point[:-1], point[-1]
             precision = torch.where(data.has_known_noise, start.precision, start.precision / log_factor.exp())
             latent = smoothed(self.tuner.spec(raw), data, targets, precision)
@@ -186,7 +191,9 @@ class Fitter:
             else:
                 prior.spread[span] = start.spreads.get(block.name, _INITIAL_SPREAD)
                 prior.groups[span] = block.groups + prior.groups.max() + 1
-        if SHAPE in design.warp.parts:
+        if not self.learns_spreads:
+            prior.groups[:] = -1
+        elif SHAPE in design.warp.parts:
             # Chance bumps in the noise's density would pass for information about f.
             prior.is_sparse[design.span(SHAPE)][2:] = True
             _cover_outliers(design, mean, prior.spread)
@@ -215,10 +222,13 @@ def _stand_ins(fit: StructureFit) -> tuple[Tensor, Tensor]:
 
 
 def _cover_outliers(design: Design, mean: Tensor, spread: Tensor) -> None:
-    """Widen the outermost bins, in place, so that they hold every row. A remote row would wreck the first steps."""
+    """Widen the outer bins, in place, so that they hold their share of rows. Remote ones would wreck the fit."""
     knots, last = design.warp.noise_knots, design.span(SHAPE).stop - 1
-    noise = design.layers(mean[None]).noise(design.data.points[:, None])[0]
-    for position, excess in ((last, noise.max() - knots[-1]), (last - len(knots) + 2, knots[0] - noise.min())):
-        if excess > 2:
-            mean[position] += excess.log1p()
-            spread[position] = spread[position].maximum(mean[position].abs())
+    for depth in reversed(range(min(3, len(knots) // 4))):
+        noise = design.layers(mean[None]).noise(design.data.points[:, None])[0][:, 0]
+        knot = knots[-1 - depth]
+        rank = max(round(len(noise) * float(torch.special.ndtr(-knot))), 3) if depth else 1
+        for position, side in ((last - depth, noise), (last - len(knots) + 2 + depth, -noise)):
+            if (excess := side.topk(min(rank, len(side))).values[-1] - knot) > 2:
+                mean[position] += excess.log1p()
+                spread[position] = spread[position].maximum(mean[position].abs())

@@ -35,7 +35,10 @@ def fit_structures(
     data: Observations, settings: Settings, generator: torch.Generator, seed: int, previous: Mixture | None
 ) -> Fit:
     """Fit the plausible structures, or only those of an earlier fit."""
-    tuner = KernelTuner(settings, data)
+    tuner, weighted = KernelTuner(settings, data), data
+    if (data.kernel_weights <= 1).all() and (data.weights != 1).any():
+        # As for the kernel, repeats of a row would prove any chance bump in the noise.
+        data = replace(data, weights=torch.ones_like(data.weights))
     full = design_warp(data, settings.bins or 15, generator)
     required, optional = _available_parts(data, settings)
     sizes = [len(data)]
@@ -67,6 +70,9 @@ def fit_structures(
     log_weights = [
         total - math.log(len(group)) for total, group in zip(log_weights, groups, strict=True) for _ in group
     ]
+    if weighted is not data:
+        fitter = replace(fitter, data=weighted, learns_spreads=False)
+        fits = list(map(fitter.with_weights, fits))
     components, refinements = zip(*(fitter.finish(fit, settings, seed) for fit in fits), strict=True)
     trace = torch.cat([torch.tensor(first_trace, dtype=torch.float64), refinements[0].trace])
     return Fit(list(components), log_weights, trace, converged and refinements[0].converged)

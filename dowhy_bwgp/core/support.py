@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.tree import DecisionTreeClassifier
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -12,10 +13,12 @@ Flags = NDArray[np.bool_]
 _SLACK = 1e-6
 # Fewer rows than this, with a gap between them and the rest, are strays that support nothing.
 _FEWEST_ROWS = 3
-_NEIGHBOURS = 10
+_NEIGHBOURS, _STANDS_OUT = 10, 8
 _LEAST_GAP, _LEAST_TAIL_GAP, _WIDE_GAP = 0.05, 0.5, 0.6  # As shares of the range.
-# A hole starts where this many rows should have come by, had two columns been independent.
-_MISSED_ROWS = 7.0
+# A hole starts where this many rows should have come by, had two columns been independent. Quantile slabs are many.
+_MISSED_OF_PAIR, _MISSED_ROWS = 3.0, 7.0
+# A tree searches many boxes, so its empty leaves must miss more.
+_MISSED_IN_LEAF, _TREE_DEPTH, _MAX_TREES = 15.0, 5, 20
 _MAX_SLABS, _SLAB_ROWS = 6, 40
 _MAX_WORK = 5e7
 
@@ -62,11 +65,13 @@ class Support:
 
     A hole is an empty box in two columns: no row with such a value of one (a treatment, say) has such a value of the
     other. The second may also be the linear prediction of the first from all the rest, as a propensity score is.
+    For a column of two values, a decision tree on the rest finds holes in more columns.
 
     Attributes:
         predictions: (d, d) the weights that predict each column from the others.
         hole_columns: (h, 2) the columns of each hole. Those from d on are the predictions.
         hole_lows, hole_highs: (h, 2) its closed bounds.
+        trees: For such a column, its tree, and (nodes, 2) whether each leaf lacks its lower and its upper value.
         whitening, furthest: Give the Mahalanobis distance from `centre`, and a tenth more than the rows' largest.
     """
 
@@ -78,6 +83,7 @@ class Support:
     hole_columns: NDArray[np.intp]
     hole_lows: Floats
     hole_highs: Floats
+    trees: dict[int, tuple[DecisionTreeClassifier, Flags]]
 
     @staticmethod
     def of(x: Floats, weights: Floats) -> "Support":
@@ -96,7 +102,7 @@ class Support:
         size = max(1000, int(_MAX_WORK // x.shape[1] ** 2))
         sample = np.random.default_rng(0).permutation(len(x))[:size]
         holes = _holes(x[sample], x[sample] @ predictions, weights[sample])
-        return Support(stretches, centre, whitening, furthest, predictions, *holes)
+        return Support(stretches, centre, whitening, furthest, predictions, *holes, _trees(x[sample], weights[sample]))
 
     def misses(self, x: Floats) -> Flags:
         """Whether each standardised row lies outside."""
@@ -108,7 +114,28 @@ class Support:
             outside |= (
                 (low[0] <= columns[a]) & (columns[a] <= high[0]) & (low[1] <= columns[b]) & (columns[b] <= high[1])
             )
+        for column, (tree, lacks) in self.trees.items():
+            leaves = tree.apply(np.delete(x, column, axis=1).clip(-1e30, 1e30))
+            outside |= lacks[leaves, (x[:, column] > self.centre[column]).astype(np.intp)]
         return outside
+
+
+def _trees(x: Floats, weights: Floats) -> dict[int, tuple[DecisionTreeClassifier, Flags]]:
+    """Trees for the two-valued columns, the best balanced first. Those without an empty leaf are left out."""
+    is_upper = x > x.mean(axis=0)
+    shares = weights @ is_upper / weights.sum()
+    is_pair = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0) & (shares > 0) & (x.shape[1] > 2)
+    trees = {}
+    for column in sorted(np.flatnonzero(is_pair).tolist(), key=lambda column: abs(shares[column] - 0.5))[:_MAX_TREES]:
+        others, labels = np.delete(x, column, axis=1).clip(-1e30, 1e30), is_upper[:, column].astype(np.intp)
+        tree = DecisionTreeClassifier(criterion="entropy", max_depth=_TREE_DEPTH, min_samples_leaf=10, random_state=0)
+        tree.fit(others, labels, weights)
+        counts = np.zeros((tree.tree_.node_count, 2))
+        np.add.at(counts, (tree.apply(others), labels), weights)
+        expected = counts.sum(axis=1, keepdims=True) * [1 - shares[column], shares[column]]
+        if (lacks := (counts == 0) & (expected >= _MISSED_IN_LEAF)).any():
+            trees[column] = tree, lacks
+    return trees
 
 
 def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[NDArray[np.intp], Floats, Floats]:
@@ -120,15 +147,21 @@ def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[NDArray[np.in
     holes = []
     for column in range(num_columns):
         others = [other for other in (*range(num_columns), num_columns + column) if other != column]
-        for low, high in _slabs(ordered[column]):
+        for low, high in (slabs := _slabs(ordered[column])):
             is_member = (low <= table[column]) & (table[column] <= high)
-            depth = _MISSED_ROWS * weights.sum() / weights[is_member].sum()
+            depth = (_MISSED_OF_PAIR if len(slabs) == 2 else _MISSED_ROWS) * weights.sum() / weights[is_member].sum()
             # Positions in each other column's order. The two ends stand for members that are infinitely far off.
             places = np.nonzero(is_member[order[others]])[1].reshape(len(others), -1)
             places = np.pad(places, ((0, 0), (1, 1)), constant_values=(-1, len(x)))
             between = np.diff(np.take_along_axis(passed[others], places.clip(min=0), axis=1), axis=1)
             for line, gap in zip(*np.nonzero(between > depth), strict=True):
-                other = others[line]
+                other, sides = (
+                    others[line],
+                    (between[line, :gap][-_NEIGHBOURS:], between[line, gap + 1 :][:_NEIGHBOURS]),
+                )
+                # Between members, a slab that merely thins out has wide gaps too.
+                if all(map(len, sides)) and between[line, gap] < _STANDS_OUT * max(side.mean() for side in sides):
+                    continue
                 start, end = _deep_part(ordered[other], passed[other], places[line, gap], places[line, gap + 1], depth)
                 if start <= end:
                     holes.append((column, other, low, start - _SLACK, high, end + _SLACK))

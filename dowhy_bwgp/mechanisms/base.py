@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings
 from dowhy_bwgp.mechanisms.abduction import Abduction, on_complete_rows, read_targets
-from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, is_called_from
+from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, EVALUATION, INFLUENCE, is_called_from
 from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, listing, read_numbers
 from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET, Schema, one_column
 from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
@@ -61,14 +61,12 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     # DoWhy's interface.
 
-    def fit(
-        self, X: ArrayLike, Y: ArrayLike, *, weights: Floats | None = None, noise_variances: Floats | None = None
-    ) -> None:
+    def fit(self, X: ArrayLike, Y: ArrayLike, **facts: Any) -> None:
         """Fit the posterior to the complete rows of the parents X and the target Y. A failed fit changes nothing.
 
-        ``weights`` and ``noise_variances`` hold a value for each row, as `dowhy_bwgp.fit` has checked them.
+        ``facts`` are the fields of `RowFacts`, as `dowhy_bwgp.fit` has checked them.
         """
-        self._fit = self._fitted_to(X, Y, None, RowFacts(weights, noise_variances))
+        self._fit = self._fitted_to(X, Y, None, RowFacts(**facts))
 
     def draw_noise_samples(self, num_samples: int) -> Floats:
         """Return (n, 1) noise values, each with its own posterior draw."""
@@ -80,9 +78,12 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         schema = self._fitted.schema
         _warn_of_new_labels(schema.parents, schema.split(parent_samples))
         values = self.sample(parent_samples, np.random.standard_normal(size), random_draws(size))
-        if schema.target.is_numeric and not self.link.is_identity and is_called_from(DISTRIBUTION_CHANGE):
-            # The hair depends on the value alone, so that two samples spread each heap alike.
-            values = values + _HAIR * np.where(values == 0, _HAIR, values) * np.random.uniform(-1, 1, size)
+        if schema.target.is_numeric and not self.link.is_identity:
+            if is_called_from(DISTRIBUTION_CHANGE, INFLUENCE):
+                # The hair depends on the value alone, so that two samples spread each heap alike.
+                values = values + _HAIR * np.where(values == 0, _HAIR, values) * np.random.uniform(-1, 1, size)
+            elif not self.is_discrete and is_called_from(EVALUATION):
+                values = values + self.link.step * np.random.uniform(-0.5, 0.5, size)
         return schema.target.presented(values)[:, None]
 
     def evaluate(self, parent_samples: ArrayLike, noise_samples: ArrayLike) -> Values:
@@ -120,9 +121,9 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """Tell the mechanism its columns' names and kinds. Any earlier fit is dropped."""
         self._schema, self._fit = Schema(target, tuple(parents)), None
 
-    def refit(self, X: ArrayLike, Y: ArrayLike) -> None:
+    def refit(self, X: ArrayLike, Y: ArrayLike, **facts: Any) -> None:
         """Like `fit`, but start from the present fit, which is quicker when few rows are new."""
-        self._fit = self._fitted_to(X, Y, self._fit, RowFacts())
+        self._fit = self._fitted_to(X, Y, self._fit, RowFacts(**facts))
 
     def at_draw(self: M, draw: int) -> M:
         """Return the ordinary deterministic mechanism at one draw, or at ``CENTRAL``. A fixed one stays as it is."""
@@ -350,7 +351,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def _fitted_to(self, X: ArrayLike, Y: ArrayLike, start: FittedNode | None, facts: RowFacts) -> FittedNode:
         schema = (start.schema if start else self._schema) or Schema(self._guess_target(np.asarray(Y)), ())
-        return fit_node(schema.for_parents(X), X, Y, self._settings, start, facts)
+        return fit_node(schema.for_parents(X), X, Y, self._settings, start, facts, self._options.keep_wild_values)
 
 
 def _new_labels(columns: Sequence[Column], values: Sequence[Values]) -> list[tuple[Column, list[Hashable]]]:

@@ -4,6 +4,7 @@ import math
 import reprlib
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from typing import Any, Literal
 
 import numpy as np
@@ -47,7 +48,7 @@ class Column:
     untrained: tuple[Hashable, ...] = ()
     has_guessed_limits: bool = False
     time: Time | None = None
-    timezone: str | None = None
+    timezone: tzinfo | None = None
 
     @property
     def is_discrete(self) -> bool:

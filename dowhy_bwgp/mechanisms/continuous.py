@@ -22,12 +22,20 @@ class GPMechanism(PosteriorMechanism):
             The default is linear plus Matérn 5/2.
         noise_variance: σ² in the target's units squared, if it is known.
         fit_hyperparameters: If False, the kernel is used as given, in the data's own units and with zero prior mean.
+        keep_wild_values: If True, targets far beyond all others are fitted like the rest, and not set aside.
     """
 
     def __init__(
-        self, *, kernel: Kernel | None = None, noise_variance: float | None = None, fit_hyperparameters: bool = True
+        self,
+        *,
+        kernel: Kernel | None = None,
+        noise_variance: float | None = None,
+        fit_hyperparameters: bool = True,
+        keep_wild_values: bool = False,
     ) -> None:
-        super().__init__(Options(_plain_kernel(kernel), noise_variance, bool(fit_hyperparameters)))
+        super().__init__(
+            Options(_plain_kernel(kernel), noise_variance, bool(fit_hyperparameters), bool(keep_wild_values))
+        )
 
     def _has_warp(self, target: Column) -> bool:
         return False
@@ -41,7 +49,7 @@ class BWGPMechanism(PosteriorMechanism):
     data can confirm.
 
     Args:
-        kernel, noise_variance, fit_hyperparameters: As for `GPMechanism`.
+        kernel, noise_variance, fit_hyperparameters, keep_wild_values: As for `GPMechanism`.
         bins: The number of bins in the spline.
         draws_per_step: The number of Monte Carlo draws in each step's estimate of the ELBO.
         steps: The number of optimisation steps.
@@ -58,6 +66,7 @@ class BWGPMechanism(PosteriorMechanism):
         kernel: Kernel | None = None,
         noise_variance: float | None = None,
         fit_hyperparameters: bool = True,
+        keep_wild_values: bool = False,
         bins: int | None = None,
         draws_per_step: int | None = None,
         steps: int | None = None,
@@ -70,6 +79,7 @@ class BWGPMechanism(PosteriorMechanism):
             kernel=_plain_kernel(kernel),
             noise_variance=noise_variance,
             fit_hyperparameters=bool(fit_hyperparameters),
+            keep_wild_values=bool(keep_wild_values),
             bins=bins,
             draws_per_step=draws_per_step,
             steps=steps,

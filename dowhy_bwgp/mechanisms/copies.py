@@ -19,6 +19,7 @@ _FINE_VALUES, _FEWEST_FINE_VALUES = 20, 8
 # Values this close, in units of the column's spread, may be one value with rounding error.
 _MOST_JITTER = 1e-3
 _NEGLIGIBLE = 0.005
+_FEWEST_MISSES = 5
 
 
 def find_copies(table: Floats, *, any_may_be_derived: bool = False) -> Flags:
@@ -28,27 +29,35 @@ def find_copies(table: Floats, *, any_may_be_derived: bool = False) -> Flags:
         table: Numbers, or codes for labels.
         any_may_be_derived: Whether the finest column may be a formula of the others. It then reveals nothing.
     """
+    no_copies = np.zeros(len(table), dtype=bool)
+    if len(table) < _FEWEST_FINE_VALUES:
+        return no_copies
     codes = np.column_stack([_value_codes(column, 0.3 / len(table)) for column in table.T])
     if len(fine := _fine_columns(codes)) == 1:
         # Rows are often close in one column by chance, though seldom in two.
         codes[:, fine[0]] = _value_codes(table[:, fine[0]], 0.003 / codes[:, fine[0]].max())
     _, first, inverse, counts = np.unique(_keys(codes), return_index=True, return_inverse=True, return_counts=True)
-    no_copies = np.zeros(len(table), dtype=bool)
     if len(first) > (1 - _NEGLIGIBLE) * len(table):
         return no_copies
     codes = codes[first]
     finest = int(codes.max(axis=0).argmax())
     rest = np.delete(codes, finest, axis=1)
-    is_told_apart = _is_told_apart(codes) & ~_is_point_mass(table[first], codes, rest, counts)
-    misses = _near_misses(codes, is_told_apart)
-    if any_may_be_derived and len(np.unique(_keys(rest))) == len(rest):
-        misses = max(misses, _near_misses(rest, is_told_apart))
+    is_round = _is_round(table[first])
+    is_told_apart = _is_told_apart(codes, is_round) & ~_is_point_mass(codes, is_round, rest, counts)
+    misses, pairs_that_miss = _near_misses(codes, is_told_apart, counts).max(axis=0)
+    is_derived = any_may_be_derived and len(np.unique(_keys(rest))) == len(rest)
+    if is_derived:
+        misses, pairs_that_miss = _near_misses(rest, is_told_apart, counts).max(axis=0).clip((misses, pairs_that_miss))
     # Where the other columns hardly vary, as with a rare event, chance repeats would agree too.
     order = np.lexsort((first, codes[:, finest]))
     order = order[np.diff(codes[order, finest], prepend=-1) > 0]
     differs = (rest[order] != np.roll(rest[order], 1, axis=0)).any(axis=1)
     expected_misses = np.sum(np.minimum(counts - 1, 3)[order] * (differs & is_told_apart[order]))
-    if np.sum(is_told_apart & (counts > 1)) <= 3 * misses or expected_misses <= 4 * misses + 2:
+    never_miss = np.sum(is_told_apart & (counts > 1)) > 3 * misses and expected_misses > 4 * misses + 2
+    # On a grid of whole numbers some rows do miss. By chance there are then half as many equal pairs as near ones.
+    equal_pairs = np.sum((counts * (counts - 1) / 2)[is_told_apart])
+    is_on_grid = _near_misses(codes, is_told_apart, counts)[_fine_columns(codes), 0].sum() >= _FEWEST_MISSES
+    if not (never_miss or (is_on_grid and equal_pairs > 3 * pairs_that_miss)):
         return no_copies
     # Rows that could have twins by chance were copied as often as the others, on average.
     originals = np.where(is_told_apart, 1, np.maximum(np.round(counts / counts[is_told_apart].mean()), 1))
@@ -84,32 +93,52 @@ def _fine_columns(codes: Codes) -> NDArray[np.intp]:
     return np.flatnonzero(sizes >= np.clip(len(codes), _FEWEST_FINE_VALUES, _FINE_VALUES))
 
 
-def _is_told_apart(codes: Codes) -> Flags:
+def _is_told_apart(codes: Codes, is_round: Flags) -> Flags:
     """Whether each distinct row holds values so rare that at most one other row should match them by chance."""
     twins = np.full(len(codes), float(len(codes)))
-    for column in codes.T[_fine_columns(codes)]:
+    for column, is_chosen in zip(codes.T[fine := _fine_columns(codes)], is_round.T[fine], strict=True):
         sharing = np.bincount(column)
         # Heaps in different columns go together, as zero earnings do from year to year.
         is_heap = sharing > 5 + 5 * np.median(sharing)
-        twins *= np.where(is_heap, 1.0, (sharing - 0.95) / len(codes))[column]
+        twins *= np.where(is_heap[column] | is_chosen, 1.0, (sharing[column] - 0.95) / len(codes))
     return np.asarray(twins < min(1.1, len(codes)))
 
 
-def _is_point_mass(values: Floats, codes: Codes, rest: Codes, counts: Codes) -> Flags:
-    """Whether a row repeats far more than the others, at zero, at an end, or as nearly the only repeat in its group."""
+def _is_round(values: Floats) -> Flags:
+    """Whether each value is zero, or has far fewer digits than most of its column, as a chosen setting has."""
+    with np.errstate(all="ignore"):
+        scaled = values / 10.0 ** (np.floor(np.log10(np.abs(values))) - 2)
+    is_short = np.abs(scaled - np.round(scaled)) < 1e-9
+    return np.asarray((values == 0) | (is_short & (is_short.mean(axis=0) < 0.5)))
+
+
+def _is_point_mass(codes: Codes, is_round: Flags, rest: Codes, counts: Codes) -> Flags:
+    """Whether a row repeats far more than the others, at an end or as nearly the only repeat in its group.
+
+    A row that repeats in two finely measured columns is a copy, unless it is round in one.
+    """
     fine = _fine_columns(codes)
-    is_special = ((values == 0) | (codes == 0) | (codes == codes.max(axis=0)))[:, fine].any(axis=1)
+    is_special = is_round[:, fine].any(axis=1)
+    if len(fine) == 1:
+        is_special |= np.isin(codes[:, fine[0]], [0, codes[:, fine[0]].max()])
     if np.mean(counts > 1) < 0.05:
         _, group, sizes = np.unique(_keys(rest), return_inverse=True, return_counts=True)
         is_special |= (sizes[group] >= 5) & (counts > 6)
     return np.asarray(is_special & (counts > 3 + 3 * counts[~is_special].max(initial=1)))
 
 
-def _near_misses(codes: Codes, counted: Flags) -> int:
-    """The most pairs of rows that differ only in one column, by one step between values that other rows hold too."""
-    keys, misses = _keys(codes), [0]
-    for column, multiplier in zip(codes.T, _multipliers(codes), strict=True):
+def _near_misses(codes: Codes, counted: Flags, counts: Codes) -> Floats:
+    """(columns, 2) the pairs of distinct rows, and of all rows, that differ only by one step in each column.
+
+    For the first, the step must touch a value that other rows hold too. Otherwise the two are merely next in order.
+    """
+    keys, misses = _keys(codes), np.zeros((max(1, codes.shape[1]), 2))
+    order = np.argsort(keys)
+    for number, (column, multiplier) in enumerate(zip(codes.T, _multipliers(codes), strict=True)):
         is_shared = np.append(np.bincount(column) > 1, False)
-        rows = counted & (is_shared[column] | is_shared[column + 1])
-        misses.append(int(np.isin(keys[rows] + multiplier, keys).sum()))
-    return max(misses)
+        rows = np.flatnonzero(counted)
+        nearest = order[np.searchsorted(keys[order], keys[rows] + multiplier).clip(max=len(keys) - 1)]
+        is_miss = keys[nearest] == keys[rows] + multiplier
+        is_step = (is_shared[column] | is_shared[column + 1])[rows]
+        misses[number] = np.sum(is_miss & is_step), (counts[rows] * counts[nearest])[is_miss].sum()
+    return misses

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from dowhy_bwgp.core import Settings
 from dowhy_bwgp.mechanisms.columns import Column, Floats, listing
@@ -19,15 +19,20 @@ from dowhy_bwgp.mechanisms.storage import Plain
 from dowhy_bwgp.mechanisms.wild import find_wild
 
 MIN_ROWS, MAX_ROWS = 5, 1_000_000
+# A value within this many of its own known standard deviations of the rest is not wild.
+_OWN_NOISE = 10
 _MAX_POOLED_CELLS = 100_000_000
 
 
 @dataclass(frozen=True)
 class RowFacts:
-    """What the user knows of each row: its frequency weight, and its noise variance or NaN."""
+    """What the user knows of each row: its frequency weight, its noise variance or NaN, and whether an experiment
+    set one of the node's ancestors in it.
+    """
 
     weights: Floats | None = None
     noise_variances: Floats | None = None
+    is_experimental: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ def fit_node(
     settings_for: Callable[[Schema], Settings],
     start: FittedNode | None,
     facts: RowFacts,
+    keep_wild_values: bool,
 ) -> FittedNode:
     """Fit the complete rows of the parents X and the target Y, starting from an earlier fit if it suits them."""
     parents = schema.split(X)
@@ -68,7 +74,9 @@ def fit_node(
     complete = ~(np.isnan(x).any(axis=1) | np.isnan(numbers))
     weights = np.ones(len(x)) if facts.weights is None else facts.weights
     variances = np.full(len(x), np.nan) if facts.noise_variances is None else facts.noise_variances
-    x, numbers, weights, variances = x[complete], numbers[complete], weights[complete], variances[complete]
+    is_experimental = np.zeros(len(x), dtype=bool) if facts.is_experimental is None else facts.is_experimental
+    x, numbers, is_experimental = x[complete], numbers[complete], is_experimental[complete]
+    weights, variances = weights[complete], variances[complete]
     needed = MIN_ROWS if settings.fit_hyperparameters else 2
     if max(weights.sum(), len(x)) < needed or len(x) < 2:
         raise ValueError(
@@ -82,9 +90,11 @@ def fit_node(
     is_wild = np.zeros(len(x), dtype=bool)
     if settings.fit_hyperparameters:
         if facts.weights is None:
-            weights[find_copies(np.column_stack([x, numbers]))] = 0
-        if schema.target.levels is None:
-            is_wild = find_wild(x, numbers, weights) & np.isnan(variances)
+            # An experiment repeats its settings by design.
+            weights[~is_experimental] = ~find_copies(np.column_stack([x, numbers])[~is_experimental])
+        if schema.target.levels is None and not keep_wild_values:
+            is_own_noise = np.square(numbers - np.median(numbers)) < _OWN_NOISE**2 * variances
+            is_wild = find_wild(x, numbers, weights, is_experimental) & ~is_own_noise
     if wild_values := tuple(numbers[is_wild & (weights > 0)].tolist()):
         warnings.warn(wild_value_message(schema.target, wild_values), stacklevel=4)
     rows = TrainingSet(torch.from_numpy(x), numbers, weights * ~is_wild, variances, schema.pooled)
@@ -101,7 +111,7 @@ def wild_value_message(column: Column, values: tuple[float, ...]) -> str:
     return (
         f"Set {len(values)} wild value(s) aside in the fit of {column.title}: "
         f"{listing(column.presented(np.array(values)))}. They lie far beyond all other rows, so samples will not "
-        "repeat them. Correct them if they are slips."
+        "repeat them. Correct them if they are slips, or give the node a BWGPMechanism(keep_wild_values=True)."
     )
 
 

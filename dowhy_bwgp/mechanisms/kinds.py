@@ -220,7 +220,7 @@ def _numeric_column(series: pd.Series, title: str) -> tuple[Column, str]:
 def _guess_kind(numbers: Floats, title: str, series: pd.Series) -> tuple[Column, str]:
     levels, counts = np.unique(numbers, return_counts=True)
     if len(levels) == 1:
-        is_flag = levels[0] in (0, 1) and isinstance(_levels(series)[0], int)
+        is_flag = levels[0] == 0 or (levels[0] == 1 and isinstance(_levels(series)[0], int))
         return _with_levels(title, "binary", _levels(series)) if is_flag else Column(title), "constant"
     if len(levels) == 2:
         return Column(title, "binary", _levels(series)), "two values"

@@ -9,10 +9,19 @@ from scipy.special import logsumexp, ndtr
 from scipy.stats import truncnorm
 from torch import Tensor
 
-from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, from_plain, to_plain
 from dowhy_bwgp.mechanisms.columns import Column, Floats
 from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
-from dowhy_bwgp.mechanisms.links import PASSES_FLOOR, PASSES_LOWER, PASSES_UPPER, UNROUNDED, Exemptions, Link
+from dowhy_bwgp.mechanisms.latent_fit import fit_latent
+from dowhy_bwgp.mechanisms.links import (
+    PASSES_BOTH,
+    PASSES_FLOOR,
+    PASSES_LOWER,
+    PASSES_UPPER,
+    UNROUNDED,
+    Exemptions,
+    Link,
+)
 from dowhy_bwgp.mechanisms.node_model import (
     Counterfactuals,
     NodeModel,
@@ -34,7 +43,6 @@ from dowhy_bwgp.mechanisms.noise import (
     pack_central,
     unpack,
 )
-from dowhy_bwgp.mechanisms.recording import chance_of_passing, find_link
 from dowhy_bwgp.mechanisms.storage import Plain
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
@@ -47,8 +55,6 @@ _ATTEMPTS, _NEAR_MISS = (LONG,) * 8 + (SHORT,) + (EXEMPT,) * 4, 50
 # Abducted noise keeps this far from the ends of its interval, so that rounding in a parent cannot change the level.
 _MARGIN = 1e-3
 _QUADRATURE_NODES = 16
-_CHECKED_ROWS = 2000
-_PASSES_BOTH = np.array(PASSES_LOWER | PASSES_UPPER)
 
 
 @dataclass(frozen=True)
@@ -64,15 +70,8 @@ class LatentModel:
     def fit(
         cls, rows: TrainingSet, column: Column, settings: Settings, seed: int, start: NodeModel | None
     ) -> "LatentModel":
-        link = find_link(column, rows.numbers, rows.weights)
-        if not settings.fit_hyperparameters and not column.is_discrete and link.only_rounds:
-            link = Link()
-        lower, upper = map(torch.from_numpy, link.interval(rows.numbers))
-        heaps = link.cells[(link.lower < link.heaps) & (link.heaps < link.upper) & (not link.has_levels)]
         warm = start.posterior if isinstance(start, cls) else None
-        posterior = fit_posterior(rows.x, lower, upper, settings, seed, warm, rows.notes(heaps))
-        model = cls(posterior, link, column.is_discrete)
-        return replace(model, link=model._checked_link(rows, column))
+        return cls(*fit_latent(rows, column, settings, seed, warm), column.is_discrete)
 
     @property
     def posteriors(self) -> tuple[Posterior, ...]:
@@ -166,7 +165,7 @@ class LatentModel:
         return scores
 
     def pit(self, x: Tensor, numbers: Floats) -> Floats:
-        lower, upper = self.link.interval(numbers, _PASSES_BOTH)
+        lower, upper = self.link.interval(numbers, PASSES_BOTH)
         below = self._cdf(x, lower)
         above = below if np.array_equal(lower, upper) else self._cdf(x, upper)
         # Of what lies beyond a bound, only the share that passes it is recorded there.
@@ -205,7 +204,7 @@ class LatentModel:
 
     def training_numbers(self) -> Floats:
         lower, upper = self.posterior.lower.numpy(), self.posterior.upper.numpy()
-        exemptions = np.isfinite(upper - lower) * (_PASSES_BOTH | PASSES_FLOOR) | (lower == upper) * UNROUNDED
+        exemptions = np.isfinite(upper - lower) * (PASSES_BOTH | PASSES_FLOOR) | (lower == upper) * UNROUNDED
         with np.errstate(invalid="ignore"):
             return self.link.observe((lower + upper) / 2, exemptions)
 
@@ -226,26 +225,6 @@ class LatentModel:
             return self.link.passing
         (exemptions,) = self.link.exemptions_in(np.array([self.draw]))
         return float(exemptions & PASSES_LOWER > 0), float(exemptions & PASSES_UPPER > 0)
-
-    def _checked_link(self, rows: TrainingSet, column: Column) -> Link:
-        """The link, with what only the fit can tell: how firm its guessed bounds are, and whether its grid is real."""
-        link, used = self.link, np.flatnonzero(rows.weights)
-        some = used[:: -(-len(used) // _CHECKED_ROWS)]
-        x, weights = rows.x[some], rows.weights[some] * rows.weights.sum() / rows.weights[some].sum()
-        if link.step and link.only_rounds and not column.is_discrete:
-            centre = self.posterior.value(x, x.new_zeros(len(x)), torch.full((len(x),), CENTRAL)).numpy()
-            if np.abs(centre - rows.numbers[some]).max() < 0.1 * link.step:
-                return Link()  # An exact formula of parents that lie on a grid.
-        if column.levels is not None and not (column.is_open_scale and len(column.levels) > 2):
-            return link
-        numbers, passing = link.snapped(rows.numbers), [0.0, 0.0]
-        for side, (bound, declared) in enumerate(((link.lower, column.lower), (link.upper, column.upper))):
-            if np.isfinite(bound) and (column.has_guessed_limits or bound != declared) and bound != link.floor:
-                edge = link.interval(np.array([bound]), _PASSES_BOTH)[side]
-                expected = weights @ np.abs(side - self._cdf(x, np.repeat(edge, len(x))))
-                escaped = rows.weights @ (numbers > bound if side else numbers < bound)
-                passing[side] = chance_of_passing(rows.weights[numbers == bound].sum(), float(escaped), float(expected))
-        return replace(link, passing=(passing[0], passing[1]))
 
     def _wants_long(self, x: Tensor, lower: Floats, upper: Floats) -> NDArray[np.bool_]:
         """Spend bits on the draw where the residual needs few (an interval), or where few draws fit the fact."""

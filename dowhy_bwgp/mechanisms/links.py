@@ -6,7 +6,7 @@ give it, which is a single point for an exact measurement.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ Exemptions = NDArray[np.int64]
 # A guessed rule does not bind. These bits say which rules a unit, or a posterior draw, is exempt from.
 PASSES_LOWER, PASSES_UPPER, PASSES_FLOOR, UNROUNDED = 1, 2, 4, 8
 EXEMPTION_BITS = 4
+PASSES_BOTH = np.array(PASSES_LOWER | PASSES_UPPER)
 ORDINARY = np.zeros((), dtype=np.int64)
 
 
@@ -85,6 +86,11 @@ class Link:
         """Whether the latent value is recorded as it is."""
         return self.only_rounds and not self.step
 
+    def with_heaps_widened(self, factors: Floats) -> "Link":
+        """Return the link with each heap's latent interval this many times as wide."""
+        added = np.cumsum(np.diff(self.cells)[:, 0] * (factors - 1))
+        return replace(self, cells=self.cells + np.column_stack([np.append(0, added[:-1]), added]))
+
     def observe(self, latent: Floats, exemptions: Exemptions = ORDINARY) -> Floats:
         """Return the numbers that these latent values are recorded as."""
         if self.is_identity:
@@ -103,7 +109,15 @@ class Link:
         numbers = self.snapped(numbers)
         exemptions = exemptions | self.exemptions_of(numbers)
         half = np.where(exemptions & UNROUNDED, 0.0, self.step / 2)
-        lower, upper = (self.slope * end + self._stretch(end, self.spans) for end in (numbers - half, numbers + half))
+        # A heap that lies off the grid takes a part of its neighbour's step.
+        borders = np.concatenate([[-np.inf], self.spans.ravel(), [np.inf]])
+        after = 2 * np.searchsorted(self.heaps, numbers) + 1
+        ends = np.clip(
+            [numbers - half, numbers + half],
+            np.minimum(borders[after - 1], numbers),
+            np.maximum(borders[after], numbers),
+        )
+        lower, upper = self.slope * ends + self._stretch(ends, self.spans)
         if len(self.heaps):
             heap = _nearest(self.heaps, numbers)
             lower, upper = np.where(self.heaps[heap] == numbers, self.cells[heap].T, (lower, upper))

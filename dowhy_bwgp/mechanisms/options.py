@@ -16,6 +16,7 @@ class Options:
     kernel: Plain | None = None
     noise_variance: float | None = None
     fit_hyperparameters: bool = True
+    keep_wild_values: bool = False
     bins: int | None = None
     draws_per_step: int | None = None
     steps: int | None = None
@@ -43,6 +44,7 @@ class Options:
         Any option of the paper's network selects the paper's recipe.
         """
         given = self.to_plain()
+        given.pop("keep_wild_values", None)
         network = {name: given.pop(name) for name in ("hidden_dims", "bound", "prior_variance") if name in given}
         if self.kernel is not None:
             given["kernel"] = kernel_from_plain(kernel_on_features(self.kernel, owners))

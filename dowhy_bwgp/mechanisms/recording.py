@@ -15,6 +15,7 @@ from dowhy_bwgp.mechanisms.links import INDICATOR, Link
 Indices = NDArray[np.intp]
 
 _MAX_HEAPS = 40
+_FEW_ROWS = 50
 _NEIGHBOURS = 5
 _MISSED_ROWS = 4
 # A heap is a bound if no more rows lie beyond it than these shares of its own rows and of all rows.
@@ -66,7 +67,9 @@ def find_link(column: Column, numbers: Floats, weights: Floats) -> Link:
         lower=link.lower if lower is None else float(tally.values[lower]),
         upper=link.upper if upper is None else float(tally.values[upper]),
     )
-    if is_guessed and tally.values[0] >= 0 and (lower is not None or column.kind == "count"):
+    # Whole numbers that stay well above zero may be temperatures as well as counts.
+    may_reach_zero = column.kind == "count" and (tally.values[0] < 1.5 * numbers.std() or len(numbers) < _FEW_ROWS)
+    if is_guessed and tally.values[0] >= 0 and (lower is not None or may_reach_zero):
         link = replace(link, floor=min(link.origin % link.step if link.step else 0.0, float(tally.values[0])))
     return _with_heaps(link, tally, heaps)
 
@@ -120,8 +123,8 @@ def _find_heaps(tally: _Tally, link: Link) -> Indices:
     """The values that hold far more rows than those around them. Rounding and copies make ties too, but evenly."""
     values, counts, total = tally.values, tally.counts, tally.counts.sum()
     is_common = counts >= max(4, min(0.02 * total, max(20, 0.002 * total)))
-    # One row of great weight is no heap, unless it lies where heaps are usual.
-    is_common &= (tally.rows >= 3) | (values == 0) | np.isin(values, values[[0, -1]]) & (tally.rows > 1)
+    # Uneven weights make some rows heavy, and those are no heaps. A table of counts has a heap in a row or two.
+    is_common &= (tally.rows >= 3) | (values == 0) | (counts >= 0.1 * total) & (counts > 3 * np.median(counts))
     offsets = np.delete(np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1), _NEIGHBOURS)
     heaps = []
     for index in np.flatnonzero(is_common) if len(values) > 1 else ():

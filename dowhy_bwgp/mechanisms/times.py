@@ -1,5 +1,6 @@
 """Dates and durations, which are numbers of days inside the package: for a date, since the start of 1970 in UTC."""
 
+from datetime import tzinfo
 from typing import Any, Literal
 
 import numpy as np
@@ -26,11 +27,10 @@ def time_of(values: NDArray[Any]) -> Time | None:
     return _TIMES.get(pd.api.types.infer_dtype(flat[~pd.isna(flat)], skipna=True))
 
 
-def timezone_of(values: NDArray[Any]) -> str | None:
-    """Return the time zone of the first date, by name."""
+def timezone_of(values: NDArray[Any]) -> tzinfo | None:
+    """Return the time zone of the first date."""
     flat = np.ravel(values)
-    zone = getattr(flat[~pd.isna(flat)][0], "tzinfo", None)
-    return None if zone is None else str(zone)
+    return getattr(flat[~pd.isna(flat)][0], "tzinfo", None)
 
 
 def to_days(values: NDArray[Any], time: Time) -> NDArray[np.float64]:
@@ -40,7 +40,7 @@ def to_days(values: NDArray[Any], time: Time) -> NDArray[np.float64]:
     return np.array(spans / pd.Timedelta(days=1), dtype=np.float64).reshape(values.shape)
 
 
-def from_days(days: NDArray[Any], time: Time, timezone: str | None) -> NDArray[Any]:
+def from_days(days: NDArray[Any], time: Time, timezone: tzinfo | None) -> NDArray[Any]:
     """The inverse of `to_days`, to the millisecond. The values are pandas' own, as in a frame of mixed columns."""
     spans = np.round(np.ravel(days).astype(np.float64) * _MILLISECONDS_A_DAY).astype("timedelta64[ms]")
     index = pd.Index(spans if time == "duration" else spans + np.datetime64(0, "ms"))

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
@@ -41,7 +42,7 @@ class _Job:
     node: Hashable
     parents: NDArray[Any]
     targets: NDArray[Any]
-    keywords: dict[str, Floats]
+    keywords: dict[str, NDArray[Any]]
     schema: Schema | None
     warm: bool
 
@@ -134,7 +135,11 @@ def _fit_nodes(
     was_set = read_intervened(causal_model, data, intervened)
     frequencies = None if weights is None else read_weights(weights, data)
     variances = {} if noise_variances is None else read_noise_variances(causal_model, noise_variances, data)
-    is_dropped = copied_rows(frame, data, was_set) if frequencies is None else frequencies == 0
+    is_dropped = np.zeros(len(frame), dtype=bool) if frequencies is None else frequencies == 0
+    if frequencies is None:
+        # An experiment repeats its settings by design.
+        observed = ~_any_set(was_set, graph, len(frame))
+        is_dropped[observed] = copied_rows(frame[observed], data[observed])
     usable, lines = {}, []
     for node in nodes:
         counted = ~is_dropped | (frequencies is None and not _screens_rows(causal_model.causal_mechanism(node)))
@@ -155,7 +160,13 @@ def _fit_nodes(
 
     def task(node: Hashable) -> tuple[Any, _Job]:
         given = {"weights": frequencies, "noise_variances": variances.get(node)}
-        keywords = {name: values[usable[node]] for name, values in given.items() if values is not None}
+        keywords: dict[str, NDArray[Any]] = {
+            name: values[usable[node]] for name, values in given.items() if values is not None
+        }
+        is_experimental = _any_set(was_set, nx.ancestors(graph, node), len(frame))[usable[node]]
+        # A subclass's own `fit` may not take it.
+        if is_experimental.any() and type(mechanisms[node]).fit is PosteriorMechanism.fit:
+            keywords["is_experimental"] = is_experimental
         arrays = node_arrays(causal_model, node, frame[usable[node]])
         return mechanisms[node], _Job(node, *arrays, keywords, _edited_schema(causal_model, node), warm)
 
@@ -216,6 +227,10 @@ def _survives_the_trip(mechanism: Any) -> bool:
     kind = type(mechanism)
     is_ours = isinstance(mechanism, PosteriorMechanism) and kind.__module__.startswith("dowhy_bwgp.")
     return is_ours and vars(mechanism).keys() == vars(kind()).keys()
+
+
+def _any_set(was_set: dict[Any, NDArray[np.bool_]], nodes: Iterable[Hashable], num_rows: int) -> NDArray[np.bool_]:
+    return np.asarray(np.any([np.zeros(num_rows, dtype=bool), *(was_set[node] for node in nodes)], axis=0))
 
 
 def _screens_rows(mechanism: Any) -> bool:

@@ -1,6 +1,6 @@
 """What a table tells of its rows beyond one node's columns: their weights, their noise, and which are copies."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -61,11 +61,9 @@ def read_noise_variances(
     return variances
 
 
-def copied_rows(
-    frame: pd.DataFrame, data: pd.DataFrame, was_set: Mapping[Hashable, NDArray[np.bool_]]
-) -> NDArray[np.bool_]:
+def copied_rows(frame: pd.DataFrame, data: pd.DataFrame) -> NDArray[np.bool_]:
     """Tell which rows are copies, as the graph's columns in ``frame`` reveal, or those and one more of ``data``."""
-    table = np.column_stack([*(_codes(values) for _, values in frame.items()), *filter(np.any, was_set.values())])
+    table = np.column_stack([_codes(values) for _, values in frame.items()])
     is_copy = find_copies(table, any_may_be_derived=True)
     if is_copy.any() or not frame.duplicated().any():
         return is_copy

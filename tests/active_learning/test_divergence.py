@@ -213,3 +213,9 @@ def test_a_point_mass_is_not_compared_with_a_density(line):
     bounded, free = ours(floored, kinds={"y": bwgp.Bounded(0)}), ours(floored, kinds={"y": "continuous"})
     assert kl(bounded, bounded, {}) == 0
     assert kl(bounded, free, {}) == kl(free, bounded, {}) == np.inf
+
+
+def test_a_floor_that_only_one_sample_showed_is_not_infinitely_far(line):
+    rows = line[:100]
+    piled, thin = (ours(rows.assign(y=rows["y"].clip(lower=rows["y"].nsmallest(count).max()))) for count in (7, 2))
+    assert 0 < kl(piled, thin, {}) < 0.3

@@ -110,7 +110,8 @@ def test_a_campaign_runs_on_a_frame_with_every_kind_of_node():
         suggest_interventions(model, [{"site": "west"}])
     with pytest.raises(ValueError, match="'visits' is a count"):
         suggest_interventions(model, [{"visits": 2.5}])
-    assert score_rows(model, {}, clinic({}, 2).assign(ward="new"))[0] == -np.inf
+    rows = clinic({}, 2)
+    assert -np.inf < score_rows(model, {}, rows.assign(ward="new"))[0] < score_rows(model, {}, rows)[0]
     with pytest.raises(ValueError, match="set 'site' to 'north', but 2 of its 2 rows hold 'east'"):
         campaign.record({"site": "north"}, clinic({"site": "east"}, 2))
 

@@ -176,9 +176,9 @@ def test_a_fit_works_in_inference_mode():
 
 def test_convergence_is_that_of_the_natural_gradient_stage(fits, monkeypatch):
     assert all(posterior.converged for posterior in fits.values())
-    # Steps this short leave the warp far from its optimum, and the closing stage is too brief to notice.
-    monkeypatch.setattr(natural_gradient, "_MAX_LOG_STEP", 0.01)
-    assert not fit(*sample(MECHANISMS["noise scale"], 250, seed=0)[:2], learning_rate=1e-9).converged
+    # Steps this short leave the warp far from its optimum.
+    monkeypatch.setattr(natural_gradient, "_MAX_LOG_STEP", 0.02)
+    assert not fit(*sample(MECHANISMS["noise scale"], 250, seed=0)[:2]).converged
 
 
 def test_the_chain_samples_a_known_normal():
@@ -187,6 +187,6 @@ def test_the_chain_samples_a_known_normal():
     def log_density(point):
         return float(-0.5 * ((point - 1) / scales).square().sum()), (1 - point) / scales**2
 
-    chain = sample_chain(log_density, torch.zeros(3, dtype=torch.float64), 3000, torch.Generator().manual_seed(0))
+    chain = sample_chain(log_density, torch.zeros(3, dtype=torch.float64), 50, 3000, torch.Generator().manual_seed(0))
     assert ((chain.mean(0) - 1).abs() < 0.15 * scales).all()
     torch.testing.assert_close(chain.std(0), scales, rtol=0.1, atol=0)

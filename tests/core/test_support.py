@@ -59,3 +59,11 @@ def test_new_rows_of_the_same_kind_are_seldom_marked(law, count):
     )
     # Each of three ranges is passed by 2 / count of new rows.
     assert misses(columns[:, :count], columns[:, count:]).mean() < 0.02 + 12 / count
+
+
+def test_a_treatment_that_nobody_in_a_corner_or_a_group_received():
+    rng = np.random.default_rng(0)
+    (a, b), chance = rng.uniform(-1, 1, (2, 400)), rng.random(400)
+    marked = misses([(chance < 0.5) & ((a > 0) | (b > 0)), a, b], [1, a, b])
+    assert marked[(a < -0.2) & (b < -0.2)].mean() > 0.9 > 0.05 > marked[(a > 0) | (b > 0)].mean()
+    assert (misses([(chance < 0.1) & (a < 0.7), a > 0.7], [1, a > 0.7]) == (a > 0.7)).all()

@@ -95,3 +95,18 @@ def test_copies_do_not_change_the_answer(fitted, jitter):
     )
     assert np.abs(copied["median"] - clean["median"]).mean() < 0.01
     assert (copied.upper - copied.lower).mean() == pytest.approx((clean.upper - clean.lower).mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_uneven_copies_of_whole_numbers(seed):
+    rng = np.random.default_rng(seed)
+    age = rng.integers(20, 70, 250)
+    rows = np.column_stack([age, rng.integers(2, size=250), np.round(2 * age + 10 * rng.normal(size=250))])
+    assert not find_copies(rows).any()
+    joined = np.repeat(rows, np.minimum(rng.zipf(2, 250), 10), axis=0)
+    assert np.sum(~find_copies(joined)) == pytest.approx(250, abs=15)
+
+
+def test_copies_of_the_highest_row_are_no_top_code():
+    rows = table("continuous", 60)
+    assert find_copies(np.vstack([rows, np.tile(rows[rows[:, 1].argmax()], (20, 1))])).sum() == 20

@@ -26,6 +26,14 @@ def test_a_scale_with_thin_ends_goes_on(fitted):
     assert far["median"].mean() == pytest.approx(12, abs=2)
 
 
+def test_whole_numbers_far_above_zero_may_turn_negative(fitted):
+    x = np.random.default_rng(0).uniform(0, 10, 200)
+    data = pd.DataFrame({"x": x, "y": np.round(20 + 3 * x + 2 * U)})
+    assert (answers(fitted([("x", "y")], data), {"x": -10.0}, data)["median"] - 2 * U).mean() == pytest.approx(
+        -10, abs=3
+    )
+
+
 def test_a_scale_with_piled_ends_mostly_holds_and_a_declared_one_always(fitted):
     data = pd.DataFrame({"x": X, "y": np.round(3 + 1.5 * X + 0.5 * U).clip(1, 5)})
     guessed, declared = (fitted([("x", "y")], data, kinds=kinds) for kinds in (None, {"y": "ordinal"}))
@@ -81,7 +89,7 @@ def test_a_new_label_is_a_fact_that_can_be_blamed_and_refitted(fitted, labels):
     assert samples.y[samples.v == "broken"].mean() == pytest.approx(5, abs=0.3)
 
 
-@pytest.mark.parametrize("never", [False, 0])
+@pytest.mark.parametrize("never", [False, 0, 0.0])
 def test_an_event_that_eight_rows_never_showed_is_unlikely_but_possible(fitted, never):
     model = fitted([("x", "y")], pd.DataFrame({"x": np.linspace(0, 3, 8), "y": never}))
     assert gcm.draw_samples(model, 5000).y.mean() == pytest.approx(0.1, abs=0.08)  # Laplace's rule.
@@ -97,6 +105,9 @@ TIMES = {
     "dates": pd.Timestamp("2020-01-01") + pd.to_timedelta(DAYS, unit="D"),
     "dates in a zone": (pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(DAYS, unit="D")).tz_convert(
         "Asia/Tokyo"
+    ),
+    "dates at an offset": (pd.Timestamp("2020-01-01") + pd.to_timedelta(DAYS, unit="D")).tz_localize(
+        "dateutil/Asia/Tokyo"
     ),
     "python dates": (pd.Timestamp("2020-01-01") + pd.to_timedelta(DAYS, unit="D")).date,
     "durations": pd.to_timedelta(DAYS, unit="D"),

@@ -94,3 +94,16 @@ def test_an_exact_formula_of_whole_parents_is_not_rounded(fitted):
     data = pd.DataFrame({"x": np.arange(80), "y": 0.37 * np.arange(80)})
     answer = gcm.counterfactual_samples(fitted([("x", "y")], data), {"x": lambda x: x + 0.5}, observed_data=data)
     np.testing.assert_allclose(answer.y, data.y + 0.185, atol=0.01)
+
+
+def test_a_heap_that_units_choose_whatever_their_parents(fitted):
+    data = pd.DataFrame({"x": X, "y": np.where(CHANCE > 0.5, 40, 40 + 8 * X + 3 * U)})
+    samples = gcm.draw_samples(fitted([("x", "y")], data, mechanism=None), 20_000).y
+    assert np.mean(samples == 40) == pytest.approx(np.mean(data.y == 40), abs=0.06)
+
+
+def test_facts_beside_a_heap_that_lies_off_the_grid(fitted):
+    data = pd.DataFrame({"x": X, "y": 2 ** np.round(2 + X + 0.5 * U).clip(0, 4)})
+    facts = pd.DataFrame({"x": 0.0, "y": [-1.0, 0, 1, 2, 3, 17, 32]})
+    same = gcm.counterfactual_samples(fitted([("x", "y")], data, kinds=None), {}, observed_data=facts)
+    np.testing.assert_allclose(same.y, facts.y, atol=1e-5)

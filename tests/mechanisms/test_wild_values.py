@@ -114,3 +114,26 @@ def test_a_far_experiment_may_have_a_far_outcome_but_not_any():
     x, ones = np.append(data.x, 40)[:, None], np.ones(101)
     assert not find_wild(x, np.append(data.y, 1600), ones).any()
     assert find_wild(x, np.append(data.y, 1e6), ones)[-1]
+
+
+def test_slips_in_a_small_group_in_a_sparse_column_and_in_a_whole_row():
+    data, ones = ramp(), np.ones(100)
+    x, y, is_slip = data[["x"]].to_numpy(), data.y.to_numpy(), np.arange(100) < 3
+    assert (find_wild(np.column_stack([x, np.arange(100) < 8]), np.where(is_slip, 1e6, y), ones) == is_slip).all()
+    assert find_wild(x, np.append([1e6, 1, 2], np.zeros(97)), ones).nonzero()[0].tolist() == [0]
+    scale = np.append(1000, ones[1:])
+    assert find_wild(x * scale[:, None], y * scale, ones).nonzero()[0].tolist() == [0]
+
+
+@pytest.mark.parametrize("count", [7, 12])
+def test_rare_large_claims_keep_the_mean(fitted, count):
+    rng = np.random.default_rng(0)
+    claims = np.where(np.arange(300) < count, rng.lognormal(8, 0.3, 300), rng.lognormal(2, 0.5, 300))
+    model = fitted(EDGE, pd.DataFrame({"x": rng.uniform(size=300), "y": claims}), mechanism=None)
+    assert gcm.draw_samples(model, 40_000).y.mean() == pytest.approx(claims.mean(), rel=2 / np.sqrt(count))
+
+
+def test_wild_values_can_be_kept(fitted):
+    data = ramp().assign(y=lambda rows: np.append(1e4, rows.y[1:]))
+    model = fitted(EDGE, data, mechanism=bwgp.GPMechanism(keep_wild_values=True))
+    assert gcm.draw_samples(model, 5000).y.std() == pytest.approx(data.y.std(), rel=0.2)

@@ -125,3 +125,27 @@ def test_pupils_of_one_school_are_not_copies():
     model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([("x", "y")]))
     bwgp.assign_causal_mechanisms(model, data)
     assert bwgp.fit(model, data).used.tolist() == [600, 600]
+
+
+def test_weights_do_not_bend_the_noise():
+    model = fitted(LINE, weights=np.full(80, 5))
+    noise = model.causal_mechanism("y").moments([[-1.0], [0.0], [1.0]], np.arange(256))[1]
+    np.testing.assert_allclose(np.sqrt(noise.mean(axis=1)), U.std(), rtol=0.15)
+
+
+def test_a_table_of_counts_keeps_its_heap():
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=400)
+    latent = x + rng.normal(size=400)
+    raw = pd.DataFrame({"x": x, "y": 40 + np.where(np.abs(latent) < 0.8, 0, 5 * latent)})
+    samples = gcm.draw_samples(fitted(raw.value_counts().reset_index(), weights="count"), 10_000).y
+    assert np.mean(samples == 40) == pytest.approx(np.mean(raw.y == 40), abs=0.05)
+
+
+def test_an_experiments_replicates_and_discoveries_count():
+    data = LINE.assign(flag=U > 1.3)
+    runs = pd.DataFrame({"x": np.repeat([0.1234567, 1.2345678, -0.7654321], 40), "flag": False}).eval("y = 2 * x")
+    runs.loc[len(runs)] = [X.max() + 0.1, False, 100.0]
+    rows = pd.concat([data, runs], ignore_index=True)
+    model = fitted(rows, [("x", "y"), ("x", "flag")], intervened=pd.DataFrame({"x": rows.index >= 80}))
+    assert all("201 rows" in repr(model.causal_mechanism(node)) for node in ("y", "flag"))
