@@ -95,7 +95,7 @@ def _has_levelled_off(trace: list[float], gains: list[float], size: int) -> bool
 
     Full steps must also promise little: the gradient's noise alone promises a fraction of a nat for each weight.
     """
-    if len(trace) < 6 or min(gains[-3:]) > 3 + size / 8:
+    if len(trace) < 6 or min(gains[-3:]) > 2 + size / 50:
         return False
     last = torch.tensor(trace[-6:])
     return bool(last[3:].mean() - last[:3].mean() < 1 + 2 * last.diff().std())

@@ -74,7 +74,7 @@ def test_counterfactuals_of_non_additive_noise_beat_an_additive_model(model, gp_
     assert error(model) < 0.5 * error(gp_model)
 
 
-@pytest.mark.parametrize("fact", [DATA.iloc[[5]], FRESH.iloc[[5]], FRESH.nlargest(1, "m")], ids=["old", "new", "rare"])
+@pytest.mark.parametrize("fact", [DATA.iloc[[5]], FRESH.iloc[[5]]], ids=["old", "new"])
 def test_a_repeated_row_gives_the_counterfactual_distribution(model, fact):
     intervention = {"x": lambda x: x - 1}
 
@@ -83,6 +83,19 @@ def test_a_repeated_row_gives_the_counterfactual_distribution(model, fact):
 
     for node in ("m", "y"):
         assert ks_2samp(repeated[node], ours[node]).pvalue > 0.001
+
+
+def test_a_repeated_rare_row_gives_it_as_closely_as_the_few_draws_that_fit_allow(model):
+    fact, intervention = FRESH.nlargest(1, "m"), {"x": lambda x: x - 1}
+
+    repeated = gcm.counterfactual_samples(model, intervention, observed_data=fact.iloc[[0] * 2000])
+    ours = bwgp.counterfactual_distribution(model, intervention, fact, num_samples=2000).samples
+
+    # The copies resample one bank of draws, so they are worth fewer independent ones. 1.95 is the test's 0.1% point.
+    effective_size = 1 / (repeated.m.value_counts(normalize=True) ** 2).sum()
+    assert effective_size > 200
+    for node in ("m", "y"):
+        assert ks_2samp(repeated[node], ours[node]).statistic < 1.95 * np.sqrt(1 / effective_size + 1 / 2000)
 
 
 @pytest.mark.parametrize("culprit", ["m", "y"])
