@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
@@ -92,6 +93,11 @@ def read_rows(
     _require_storable(frame)
     for node, setting in intervention.items():
         values = frame[node]
+        # A run that failed may not have logged its setting either.
+        outcomes = [other for other in nx.descendants(causal_model.graph, node) if other not in intervention]
+        is_failed = frame[[node, *outcomes]].isna().all(axis=1).to_numpy()
+        if not outcomes:
+            is_failed = frame.isna().all(axis=1).to_numpy()
         if node in tolerances:
             low, high = setting if isinstance(setting, tuple) else (setting, setting)
             # A value may have passed through float32 or a text file.
@@ -100,6 +106,9 @@ def read_rows(
             advice = f"The tolerance is {tolerances[node]:g}; change it in `campaign.tolerance`, or record"
         else:
             wrong, advice = (values != setting).to_numpy(), "Record"
+        wrong = wrong & ~is_failed
+        if values[wrong].isna().all():
+            advice = "Fill in the value that was set, or record"
         if wrong.any():
             raise ValueError(
                 f"The experiment set {node!r} to {setting!r}, but {wrong.sum()} of its {len(frame)} rows hold "

@@ -134,3 +134,15 @@ def test_a_campaign_in_which_everything_fails_stops_and_says_why(lab, start):
     assert campaign.spent <= 8
     with pytest.warns(UserWarning, match="failed at or near every candidate"):
         assert not campaign.suggest()["risk_reduction"].any()
+
+
+@pytest.mark.parametrize("setting", [6.0, (5.0, 7.0)])
+def test_a_failed_run_may_lack_the_value_that_was_set(start, setting):
+    campaign = start([{"a": -3.0}, {"a": setting}], budget=20)
+    with pytest.raises(ValueError, match=r"no value there.*Fill in the value that was set"):
+        campaign.record({"a": setting}, FAILED.assign(a=np.nan, b=1.0))
+    for _ in range(2):
+        campaign.record({"a": setting}, FAILED.assign(a=np.nan))
+    assert campaign.failures["failed_rows"].tolist() == [1, 1]
+    assert campaign.history["spend"].iloc[-1] == 2
+    assert not chances(campaign).get(setting)
