@@ -4,8 +4,8 @@ An action is a row of coordinates, one for each actionable node: the number to s
 node's levels. NaN leaves the node alone.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -59,6 +59,17 @@ class ActionSpace:
         """The nodes that may be set and that can affect the decision."""
         matters = self._reach_decision(np.zeros((1, len(self.fact)), dtype=bool))[0]
         return np.flatnonzero(matters & (self.lower <= self.upper))
+
+    def without(self, nodes: Collection[int]) -> "ActionSpace":
+        """The space in which these nodes may not be set, as if their values were unknown."""
+        is_out = np.isin(np.arange(len(self.fact)), list(nodes))
+        return replace(
+            self,
+            fact=np.where(is_out, np.nan, self.fact),
+            lower=np.where(is_out, 1.0, self.lower),
+            upper=np.where(is_out, 0.0, self.upper),
+            choices={node: values for node, values in self.choices.items() if node not in nodes},
+        )
 
     def snap(self, actions: Floats) -> Floats:
         """Move each value that is set to the nearest allowed one."""

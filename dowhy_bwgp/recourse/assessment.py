@@ -13,7 +13,6 @@ from dowhy_bwgp.queries.outside import is_outside
 from dowhy_bwgp.recourse.action_space import Floats
 from dowhy_bwgp.recourse.constraints import standard_error
 from dowhy_bwgp.recourse.costs import cost_function
-from dowhy_bwgp.recourse.gaps import blocking_gaps
 from dowhy_bwgp.recourse.search import Draws
 from dowhy_bwgp.recourse.simulator import Outcomes, Rows, Simulator
 
@@ -87,15 +86,6 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
                 )
             )
     return assessments
-
-
-def unanswerable(simulator: Simulator, actions: Floats) -> dict[int, Assessment]:
-    """An empty assessment for each individual who lacks a value that the answer depends on."""
-    nothing = np.full(actions.shape[1], np.nan)
-    return {
-        row: Assessment(nothing, blocked_by=f"no value for {', '.join(map(str, lacking))}")
-        for row, lacking in blocking_gaps(simulator.problem, simulator.individuals, actions).items()
-    }
 
 
 def _broken_limits(simulator: Simulator, row: int, action: Floats, broken: Floats) -> list[str]:

@@ -1,100 +1,167 @@
 """Telling the missing values that stand in the way of advice from those that nothing depends on."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, NoReturn
+from collections.abc import Collection, Hashable
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.recourse.action_space import Floats
-from dowhy_bwgp.recourse.decision_rule import Scorer
-from dowhy_bwgp.recourse.individuals import Individuals
-from dowhy_bwgp.recourse.problem import Problem
+from dowhy_bwgp.recourse.probing import Rule, compares_gap, reads, takes_gap
 from dowhy_bwgp.recourse.row_functions import ask_rows
+from dowhy_bwgp.recourse.simulator import Rows, Simulator
+
+Lacking = dict[int, list[Hashable]]
+
+_PROBES = 256
 
 
-def blocking_gaps(problem: Problem, individuals: Individuals, actions: Floats) -> dict[int, list[Hashable]]:
-    """For each individual who lacks values that the verdict or the action's cost depends on, their columns."""
-    observed = individuals.observed
-    absent = [node for node in problem.causal_model.graph if node not in observed.columns]
-    patterns, pattern_of_row = np.unique(observed.isna().to_numpy(), axis=0, return_inverse=True)
+def gaps_under_actions(simulator: Simulator, actions: Floats) -> Lacking:
+    """For each individual who lacks values that their action's verdict or cost depends on, those columns."""
     blocking = {}
-    for number, is_missing in enumerate(patterns):
-        rows, gaps = np.flatnonzero(pattern_of_row.ravel() == number), [*observed.columns[is_missing], *absent]
-        relied_on = _relied_on(problem, observed.iloc[rows], gaps) if gaps else set()
-        for row in rows.tolist():
-            changed = {problem.actionable[node] for node in np.flatnonzero(~np.isnan(actions[row])).tolist()}
-            if lacking := [column for column in gaps if column in relied_on or column in changed]:
+    for group in _groups(simulator, actions):
+        for row in group.rows.tolist():
+            acted = [simulator.problem.actionable[node] for node in np.flatnonzero(~np.isnan(actions[row])).tolist()]
+            if lacking := group.in_order(group.needed(acted).union(acted)):
                 blocking[row] = lacking
-    if needed := [node for node in absent if any(node in lacking for lacking in blocking.values())]:
-        raise ValueError(
-            f"observed_data lacks {', '.join(map(repr, needed))}, on which the advice depends. "
-            f"Its columns are {list(observed.columns)}."
-        )
+    _refuse_absent(simulator, blocking)
     return blocking
 
 
-def _relied_on(problem: Problem, rows: pd.DataFrame, gaps: list[Hashable]) -> set[Hashable]:
-    """The gaps, shared by ``rows``, that leave some rule without a value that it reads."""
-    relied_on: set[Hashable] = set()
-    cost, feasible = problem.cost, problem.feasible
-    for node, causes in problem.unknown_without(gaps).items():
-        can_move = node in problem.movable
-        # A value that is missing and stays so is the business of a classifier, which may well accept gaps.
-        readers: list[Callable[..., Any]] = [
-            scorer.answer
-            for scorer in problem.rule.scorers
-            if node in scorer.columns and (can_move or scorer.is_function)
-        ]
-        readers += [] if feasible is None else [lambda frame: feasible(frame, frame)]
-        is_read = node in rows.columns and any(_reads(reader, rows, node) for reader in readers)
-        if is_read or (can_move and node in problem.must_not_move):
-            relied_on |= causes
-    if callable(cost):
+def gaps_in_search(simulator: Simulator) -> tuple[Lacking, dict[int, Lacking]]:
+    """The gaps of those who can get no advice; and of the others, the gaps that rule out each actionable node."""
+    problem = simulator.problem
+    blocking: Lacking = {}
+    barring: dict[int, Lacking] = {}
+    for group in _groups(simulator, np.full((len(simulator.individuals), len(problem.actionable)), np.nan)):
+        needs = [group.needed([node]) for node in problem.actionable]
+        has_option = any(
+            not needed and node in problem.simulated and node not in group.gaps
+            for node, needed in zip(problem.actionable, needs, strict=True)
+        )
+        if any(needs) and not has_option:
+            blocking |= dict.fromkeys(group.rows.tolist(), group.in_order(set().union(*needs)))
+        else:
+            barred = {node: group.in_order(needed) for node, needed in enumerate(needs) if needed}
+            barring |= dict.fromkeys(group.rows.tolist(), barred)
+    _refuse_absent(simulator, blocking)
+    return blocking, barring
+
+
+def no_value_for(columns: Collection[Hashable]) -> str:
+    """The reason that `blocked_by` gives."""
+    return f"no value for {', '.join(map(str, columns))}"
+
+
+def _refuse_absent(simulator: Simulator, blocking: Lacking) -> None:
+    columns = list(simulator.individuals.observed.columns)
+    if absent := dict.fromkeys(node for lacking in blocking.values() for node in lacking if node not in columns):
+        raise ValueError(
+            f"observed_data lacks {', '.join(map(repr, absent))}, on which the advice depends. "
+            f"Its columns are {columns}."
+        )
+
+
+def _groups(simulator: Simulator, actions: Floats) -> list["_Group"]:
+    observed = simulator.individuals.observed
+    absent = [node for node in simulator.problem.causal_model.graph if node not in observed.columns]
+    patterns, pattern_of_row = np.unique(observed.isna().to_numpy(), axis=0, return_inverse=True)
+    return [
+        _Group(simulator, np.flatnonzero(pattern_of_row.ravel() == number), gaps, actions)
+        for number, is_missing in enumerate(patterns)
+        if (gaps := [*observed.columns[is_missing], *absent])
+    ]
+
+
+class _Group:
+    """The individuals ``rows``, who all lack the columns ``gaps``."""
+
+    def __init__(self, simulator: Simulator, rows: Rows, gaps: list[Hashable], actions: Floats) -> None:
+        self.rows, self.gaps = rows, gaps
+        self._simulator, self._problem, self._actions = simulator, simulator.problem, actions
+        self._facts = simulator.individuals.observed.iloc[rows]
+        self._is_read: dict[Hashable, bool] = {}
+
+    def in_order(self, columns: Collection[Hashable]) -> list[Hashable]:
+        return [column for column in self.gaps if column in columns]
+
+    def needed(self, acted: Collection[Hashable]) -> set[Hashable]:
+        """The gaps that leave some rule without a value that it needs, once the nodes ``acted`` are set."""
+        unknown = self._problem.unknown_after(acted, self.gaps)
+        return self._needed_at_rest.union(*(causes for node, causes in unknown.items() if self._matters(node)))
+
+    def _matters(self, node: Hashable) -> bool:
+        """Whether a rule reads the node. One that takes gaps is no help, since it would not see the node move."""
+        if node not in self._is_read:
+            rules: list[Rule] = [scorer.answer for scorer in self._problem.rule.scorers if node in scorer.columns]
+            rules += [] if self._problem.feasible is None else [self._feasible]
+            self._is_read[node] = node in self._facts.columns and any(self._reads(rule, node) for rule in rules)
+        return self._is_read[node] or node in self._problem.must_not_move
+
+    @cached_property
+    def _needed_at_rest(self) -> set[Hashable]:
+        """The gaps that some rule reads and cannot take, even if they stay as they are."""
+        problem, needed = self._problem, set[Hashable]()
+        present = self.in_order(self._facts.columns)
+        for scorer in problem.rule.scorers:
+            if given := self.in_order(scorer.columns):
+                needed.update(self._stumbles_on(scorer.answer, given, scorer.score, scorer.is_function))
+        if problem.feasible is not None:
+            needed.update(self._stumbles_on(self._feasible, present, self._checked(self._feasible), True))
+        if callable(cost := problem.cost):
+
+            def price(frame: pd.DataFrame) -> object:
+                return cost(frame, frame)
+
+            needed.update(self._stumbles_on(price, present, self._checked(price), False))
+            needed.update(column for column in present if compares_gap(price, self._facts, column))
+        return needed
+
+    def _stumbles_on(self, rule: Rule, gaps: list[Hashable], checked: Rule, needs_proof: bool) -> list[Hashable]:
         try:
-            ask_rows(cost, [rows, rows], "The cost function")
+            checked(self._facts)
         except (TypeError, ValueError):
-            present = [column for column in gaps if column in rows.columns]
-            relied_on.update(column for column in present if _reads(lambda frame: cost(frame, frame), rows, column))
-    return relied_on.union(*(_stumbles_on(scorer, rows, gaps) for scorer in problem.rule.scorers))
+            return [column for column in gaps if self._reads(rule, column)]
+        if not needs_proof:
+            return []
+        # The model speaks of every node, so two scores, which may be a yes and a no, do not excuse a gap in one.
+        graph = self._problem.causal_model.graph
+        return [
+            column
+            for column in gaps
+            if self._reads(rule, column) and not takes_gap(rule, self._probes, column, 3 if column in graph else 1)
+        ]
 
+    def _reads(self, rule: Rule, column: Hashable) -> bool:
+        return reads(rule, self._facts, column) or reads(rule, self._probes, column)
 
-def _stumbles_on(scorer: Scorer, rows: pd.DataFrame, gaps: list[Hashable]) -> list[Hashable]:
-    """The gaps that leave the rows without a true score as they stand."""
-    gaps = [column for column in gaps if column in scorer.columns]
-    if not gaps:
-        return []
-    try:
-        scorer.score(rows)
-    except (TypeError, ValueError):
-        return [column for column in gaps if _reads(scorer.answer, rows, column)]
-    if scorer.is_function and np.asarray(scorer.answer(rows)).dtype.kind != "f":
-        # A comparison with a missing value quietly says no.
-        return [column for column in gaps if _reads(scorer.answer, rows, column)]
-    return []
+    def _feasible(self, frame: pd.DataFrame) -> object:
+        assert self._problem.feasible is not None
+        return self._problem.feasible(frame, frame)
 
+    @staticmethod
+    def _checked(rule: Rule) -> Rule:
+        return lambda frame: ask_rows(rule, [frame], "The rule")
 
-class _Untouchable:
-    """A cell that fails on any use. Leaving the column out would also fail a rule that only drops it."""
-
-    was_used = False  # pandas swallows the errors of a lookup.
-
-    def _refuse(self, *_: object) -> NoReturn:
-        self.was_used = True
-        raise RuntimeError("This cell has no value.")
-
-    __eq__ = __ne__ = __hash__ = __bool__ = __str__ = _refuse
-
-
-def _reads(function: Callable[[pd.DataFrame], Any], rows: pd.DataFrame, column: Hashable) -> bool:
-    """Whether the function uses the column's cells, or its answer or its error changes when they cannot be used."""
-    spoilt, cell = rows.copy(), _Untouchable()
-    spoilt[column] = np.full(len(rows), cell)
-    return _outcome(function, spoilt) != _outcome(function, rows.copy()) or cell.was_used
-
-
-def _outcome(function: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> bytes | str:
-    try:
-        return np.asarray(function(rows), dtype=np.float64).round(9).tobytes()
-    except Exception as error:  # Each library has errors of its own.
-        return repr(error)
+    @cached_property
+    def _probes(self) -> pd.DataFrame:
+        """The rows under a spread of actions, since a gap may only start to matter once something has changed."""
+        problem, individuals, rng = self._problem, self._simulator.individuals, np.random.default_rng(0)
+        owners = np.repeat(self.rows, _PROBES)
+        actions = self._actions[owners]
+        for settings, limits in zip(actions.T, individuals.limits, strict=True):
+            lower = np.where(np.isfinite(limits.lower), limits.lower, limits.domain.low)[owners]
+            upper = np.where(np.isfinite(limits.upper), limits.upper, limits.domain.high)[owners]
+            values = lower + (upper - lower) * np.clip(rng.uniform(-0.1, 1.1, len(owners)), 0, 1)
+            if limits.values is not None:
+                values = rng.choice(limits.values, len(owners))
+            elif limits.domain.has_whole_steps:
+                values = values.round()
+            is_tried = (rng.random(len(owners)) < 0.7) & (lower <= upper) & ~np.isnan(limits.fact[owners])
+            settings[is_tried] = values[is_tried]
+        nodes = [node for node in problem.watched if node in problem.movable and node in self._facts.columns]
+        worlds = self._simulator.worlds(0)
+        moved = {}
+        for node, draws in worlds.simulate(individuals.interventions(actions), owners, 1, nodes).items():
+            moved[node] = np.where(pd.isna(draws[:, 0]), worlds.facts[node][owners], draws[:, 0])
+        return individuals.frame(owners, {node: values for node, values in moved.items() if node not in self.gaps})

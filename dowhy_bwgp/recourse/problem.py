@@ -92,13 +92,15 @@ class Problem:
         upstream = set(self.watched).union(*(nx.ancestors(self._graph, node) for node in self.watched))
         return [node for node in self._graph if node in upstream and node in self.movable]
 
-    def unknown_without(self, gaps: Collection[Hashable]) -> dict[Hashable, set[Hashable]]:
-        """The nodes that an action can leave without a value if ``gaps`` are missing, each with the gaps to blame."""
+    def unknown_after(self, acted: Collection[Hashable], gaps: Collection[Hashable]) -> dict[Hashable, set[Hashable]]:
+        """The nodes that setting ``acted`` moves by an unknown amount, each with those of ``gaps`` to blame."""
         causes: dict[Hashable, set[Hashable]] = {}
         for node in nx.topological_sort(self._graph):
             parents = self._graph.pred[node]
-            inherited = [causes[parent] for parent in parents] if self.movable.intersection(parents) else []
-            causes[node] = {node}.intersection(gaps).union(*inherited)
+            if node in acted:
+                causes[node] = {node}.intersection(gaps)
+            elif moved := [causes[parent] for parent in parents if parent in causes]:
+                causes[node] = {node, *parents}.intersection(gaps).union(*moved)
         return {node: blamed for node, blamed in causes.items() if blamed}
 
     @cached_property

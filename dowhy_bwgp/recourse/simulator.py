@@ -70,7 +70,7 @@ class Simulator:
     ) -> Iterator[tuple[slice, Outcomes]]:
         """The outcomes of the actions, in pieces of bounded size. ``nodes`` includes all watched ones that can move.
 
-        With ``verify`` the user's rules are asked about every row, and checked for mixing the rows up.
+        With ``verify`` the user's rules are asked about every row, and checked more closely for mixing them up.
         """
         width = self.individuals.observed.shape[1] + len(self.problem.rule)
         size = max(_CELLS_AT_ONCE // (width * draws.count), 1)

@@ -10,7 +10,8 @@ import numpy as np
 from dowhy_bwgp.queries.parallel import run_seeded
 from dowhy_bwgp.queries.seeding import next_seed
 from dowhy_bwgp.recourse.action_space import ActionSpace, Floats
-from dowhy_bwgp.recourse.assessment import Assessment, assess, unanswerable
+from dowhy_bwgp.recourse.assessment import Assessment, assess
+from dowhy_bwgp.recourse.gaps import Lacking, gaps_in_search, gaps_under_actions, no_value_for
 from dowhy_bwgp.recourse.individuals import Individuals
 from dowhy_bwgp.recourse.obstacles import name_obstacles
 from dowhy_bwgp.recourse.problem import Problem
@@ -46,11 +47,13 @@ def check(problem: Problem, individuals: Individuals, actions: Floats, n_jobs: i
 
 
 def _check_block(problem: Problem, individuals: Individuals, actions: Floats) -> list[Assessment]:
-    return _check_once(Simulator(problem, individuals, next_seed()), actions)
+    simulator = Simulator(problem, individuals, next_seed())
+    return _check_once(simulator, actions, gaps_under_actions(simulator, actions))
 
 
-def _check_once(simulator: Simulator, actions: Floats) -> list[Assessment]:
-    results = unanswerable(simulator, actions)
+def _check_once(simulator: Simulator, actions: Floats, blocking: Lacking) -> list[Assessment]:
+    nothing = np.full(actions.shape[1], np.nan)
+    results = {row: Assessment(nothing, blocked_by=no_value_for(lacking)) for row, lacking in blocking.items()}
     rows = np.array([row for row in range(len(actions)) if row not in results], dtype=np.intp)
     results.update(zip(rows.tolist(), assess(simulator, rows, actions[rows], sample=0), strict=True))
     return [results[row] for row in range(len(actions))]
@@ -61,11 +64,12 @@ def _solve_block(
 ) -> list[list[Assessment]]:
     simulator = Simulator(problem, individuals, next_seed())
     nothing = np.full((len(individuals), len(problem.actionable)), np.nan)
-    at_rest = _check_once(simulator, nothing)
+    blocking, barring = gaps_in_search(simulator)
+    at_rest = _check_once(simulator, nothing, blocking)
     advice = [[assessment] for assessment in at_rest]
     refused = np.flatnonzero([not item.found and not np.isnan(item.cost) for item in at_rest])
 
-    spaces = {row: problem.action_space(individuals, row) for row in refused.tolist()}
+    spaces = {row: problem.action_space(individuals, row).without(barring.get(row, {})) for row in refused.tolist()}
     free = {row: space for row, space in spaces.items() if not space.is_frozen[space.usable].all()}
     rngs = {row: np.random.default_rng(next_seed()) for row in free}
     if free and simulator.judge.learns:
@@ -102,6 +106,8 @@ def _solve_block(
     for row in failed:
         attempt, witnesses = advice[row][0], past_limits.get(row, nothing[:0])
         reason = name_obstacles(problem, individuals.limits, spaces[row], tried.get(row), attempt, witnesses)
+        if lacking := dict.fromkeys(column for columns in barring.get(row, {}).values() for column in columns):
+            reason = f"{no_value_for(lacking)}; {reason}"
         advice[row] = [replace(attempt, blocked_by=reason)]
     return advice
 

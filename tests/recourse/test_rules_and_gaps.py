@@ -3,15 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
+from dowhy import gcm
 from scipy.special import expit
 from scipy.stats import norm
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from dowhy_bwgp import recourse
 from dowhy_bwgp.datasets import Equation, KnownSCM
+from dowhy_bwgp.recourse.row_functions import ask_rows
 
 BARS = pd.Series({"north": 1.0, "south": 3.0}, name="bar")
 OWN_BARS = pd.Series([1.0, 3.0, 3.0, 1.0], index=[2, 0, 3, 1])
@@ -154,3 +157,78 @@ def test_a_change_from_an_unknown_value_gets_no_cost(evaluate, problem):
     facts = pd.concat([problem["observed_data"].assign(z=np.nan)] * 2, ignore_index=True)
     summary = evaluate({"x": 2, "z": [1, np.nan]}, classifier=lambda d: d.y > 3, observed_data=facts)
     assert summary.blocked_by.tolist() == ["no value for z", ""]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_merge_that_reorders_is_refused_under_any_seed(find, regions, seed):
+    gcm.util.general.set_random_seed(seed)
+    bars = BARS.rename_axis("region").reset_index()
+    with pytest.raises(ValueError, match="return a Series that keeps their index"):
+        find(["z"], classifier=lambda d: bars.merge(d).eval("z > bar"), observed_data=regions)
+
+
+def test_one_rare_answer_in_the_wrong_row_is_noticed():
+    frame = pd.DataFrame({"z": np.where(np.arange(1000) == 500, -1.0, 1.0)})
+    with pytest.raises(ValueError, match="different company"):
+        ask_rows(lambda d: np.sort(d.z) > 0, [frame], "The rule")
+
+
+@pytest.mark.parametrize("look_up", [lambda index: index.map(OWN_BARS), lambda index: OWN_BARS.loc[index].to_numpy()])
+def test_a_rule_may_sort_and_look_up_labels(find, regions, look_up):
+    def rule(frame):
+        ordered = frame.sort_values("z")
+        return ordered.z > look_up(ordered.index)
+
+    result = find(["z"], classifier=rule, observed_data=regions.head(2), budget=50)
+    assert result.summary().found.all()
+    np.testing.assert_allclose(result.actions.z, OWN_BARS.head(2), rtol=0.01)
+
+
+@pytest.mark.parametrize("gap", ["z", "note"])
+def test_a_function_that_ignores_or_takes_a_gap_gives_advice(bank, gap):
+    find, data, origin = bank
+    data, facts = data.assign(note=data.z)[["y", gap]], origin.head(1).assign(**{gap: np.nan})
+    imputing = make_pipeline(SimpleImputer(), LogisticRegression(C=1e4)).fit(data, data.y > 1)
+    for rule in (
+        lambda d: d.astype(float).y > 1,
+        lambda d: d.y + d[gap].fillna(0) > 1,
+        lambda d: (d.y > 1) & (d.fillna(0)[gap] < 5),
+        lambda d: (d.y > 1) & (d[gap].isna() | (d[gap] > 0)),
+        lambda d: imputing.predict(d[["y", gap]]),
+        lambda d: imputing.predict_proba(d[["y", gap]])[:, 1],
+    ):
+        result = find(rule, facts, budget=50)
+        assert result.summary().found.all()
+        assert result.actions.x[0] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("gap", ["z", "note"])
+def test_a_comparison_with_a_gap_never_decides(bank, gap):
+    find, _, origin = bank
+    facts = origin.head(1).assign(**{gap: np.nan})
+    for rule, options in (
+        (lambda d: (d.y > 1) & ~(d.astype(float)[gap].abs() > 2), {}),
+        (lambda d: (d.y > 1) & ~(d[gap].to_numpy(float) > 1e6), {}),
+        (lambda d: (d.y + d[gap].fillna(0) > 1) & ~(d[gap] > 5), {}),
+        (lambda d: expit(d.y - 1 - (d[gap] > 0)), {}),
+        (lambda d: d.y > 1, {"feasible": lambda old, new: ~(new[gap] > 0)}),
+        (lambda d: d.y > 1, {"cost": lambda old, new: abs(new.x - old.x) * np.where(old[gap] > 0, 2, 1)}),
+    ):
+        assert find(rule, facts, **options).summary().blocked_by[0] == f"no value for {gap}"
+
+
+def test_one_gap_does_not_hide_another(bank):
+    find, _, origin = bank
+    facts = origin.head(1).assign(z=np.nan, note=np.nan)
+    result = find(lambda d: (d.y > 1) & (d[["z", "note"]].to_numpy(float) > 0).all(axis=1), facts)
+    assert result.summary().blocked_by[0] == "no value for z, note"
+
+
+@pytest.mark.parametrize("gap", ["x", "w"])
+def test_a_gap_rules_out_only_the_nodes_whose_effects_need_it(bank, gap):
+    find, _, origin = bank
+    facts = origin.head(1).assign(**{gap: np.nan})
+    np.testing.assert_allclose(find(lambda d: d.y > 1, facts, ["x", "y"]).actions.loc[0], [np.nan, 1], rtol=0.01)
+    limited = find(lambda d: d.y > 1, facts, {"x": recourse.Actionable(), "y": recourse.Actionable(upper=0.5)})
+    assert limited.summary().blocked_by[0] == f"no value for {gap}; y is at its upper limit"
+    assert find(lambda d: d.y > 1, facts, ["x"]).summary().blocked_by[0] == f"no value for {gap}"
