@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil.tz import tzoffset
 from dowhy import gcm
 
 import dowhy_bwgp as bwgp
@@ -107,7 +108,7 @@ TIMES = {
         "Asia/Tokyo"
     ),
     "dates at an offset": (pd.Timestamp("2020-01-01") + pd.to_timedelta(DAYS, unit="D")).tz_localize(
-        "dateutil/Asia/Tokyo"
+        tzoffset(None, 3600)
     ),
     "python dates": (pd.Timestamp("2020-01-01") + pd.to_timedelta(DAYS, unit="D")).date,
     "durations": pd.to_timedelta(DAYS, unit="D"),
