@@ -51,7 +51,8 @@ def kernel_to_plain(kernel: kernels.Kernel) -> PlainKernel:
     if name == "ScaleKernel":
         plain["parts"] = [kernel_to_plain(kernel.base_kernel)]
     else:
-        plain["options"]["ard_num_dims"] = kernel.ard_num_dims
+        size = getattr(kernel, parameter).shape[-1]  # GPyTorch 1.14's LinearKernel leaves ard_num_dims unset.
+        plain["options"]["ard_num_dims"] = size if size > 1 else kernel.ard_num_dims
     if name == "MaternKernel":
         plain["options"]["nu"] = kernel.nu
     bounds = getattr(kernel, f"raw_{parameter}_constraint")

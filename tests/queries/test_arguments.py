@@ -42,7 +42,8 @@ def test_a_graph_in_place_of_a_model(chain, chain_data, call):
 @pytest.mark.parametrize("call", WITH_ROWS)
 def test_rows_that_are_no_table(chain, chain_data, call):
     for rows in (chain_data.iterrows(), chain_data.to_numpy(), chain_data.iloc[0], None, polars.LazyFrame()):
-        with pytest.raises(TypeError, match=f"must be a pandas DataFrame.*but got {type(rows).__name__}"):
+        arrived = "None" if rows is None else f"a {type(rows).__name__}"
+        with pytest.raises(TypeError, match=f"must be a pandas DataFrame.*but got {arrived}"):
             CALLS[call](chain, rows)
 
 
