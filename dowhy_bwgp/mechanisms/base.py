@@ -286,10 +286,8 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def __getstate__(self) -> Plain:
         schema, fit = self._schema and self._schema.to_plain(), self._fit and self._fit.to_plain()
-        # A subclass's own attributes are kept as they are.
-        attributes = {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
         plain = {"options": self._options.to_plain(), "schema": schema, "fit": fit}
-        return stamped(plain | {"new_labels": list(self._new_labels), "attributes": attributes})
+        return stamped(plain | {"new_labels": list(self._new_labels), "attributes": added_attributes(self)})
 
     def __setstate__(self, state: Plain) -> None:
         require_known_format(state, type(self).__name__)
@@ -369,3 +367,8 @@ def _warn_of_new_labels(columns: Sequence[Column], values: Sequence[Values]) -> 
             stacklevel=4,
         )
     return [labels for _, labels in found]
+
+
+def added_attributes(mechanism: PosteriorMechanism) -> dict[str, Any]:
+    """What a subclass or the user has put on a mechanism."""
+    return {name: value for name, value in vars(mechanism).items() if name not in _OWN_ATTRIBUTES}

@@ -11,6 +11,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_models import CAUSAL_MECHANISM
 
 from dowhy_bwgp.mechanisms import PosteriorMechanism
+from dowhy_bwgp.mechanisms.base import added_attributes
 
 _LOCKS: WeakKeyDictionary[ProbabilisticCausalModel, AbstractContextManager[bool]] = WeakKeyDictionary()
 
@@ -59,8 +60,10 @@ def mechanism_parts(causal_model: ProbabilisticCausalModel) -> Iterator[Any]:
 
 
 def _members(part: Any) -> Iterable[Any] | None:
-    if isinstance(part, PosteriorMechanism | np.ndarray):
-        return ()  # All that a posterior holds is immutable.
+    if isinstance(part, np.ndarray):
+        return ()
+    if isinstance(part, PosteriorMechanism):
+        return added_attributes(part).values()  # All that the posterior itself holds is immutable.
     if isinstance(part, dict):
         return part.values()
     if isinstance(part, list | tuple):

@@ -18,7 +18,7 @@ from dowhy_bwgp.core import NUM_DRAWS
 from dowhy_bwgp.mechanisms import Abduction, Column, PosteriorMechanism, column_of, read_frame
 from dowhy_bwgp.mechanisms.hashing import told_apart
 from dowhy_bwgp.mechanisms.kinds import widened
-from dowhy_bwgp.queries.arguments import check_correlation, check_count, check_nodes, require_causal_model
+from dowhy_bwgp.queries.arguments import check_correlation, check_count, check_nodes, read_table, require_causal_model
 from dowhy_bwgp.queries.point_abduction import PointAbduction
 
 MAX_SAMPLES = 100_000  # Each draw holds the weights of a whole function, however few the rows are.
@@ -70,7 +70,7 @@ class CounterfactualWorlds:
         graph = causal_model.graph
         self.num_samples = int(num_samples)
         self.parents = {node: get_ordered_predecessors(graph, node) for node in nx.topological_sort(graph)}
-        frame = read_frame(causal_model, facts, nodes=self.parents, allow_missing=True)
+        frame = read_frame(causal_model, read_table(facts, "observed_data"), nodes=self.parents, allow_missing=True)
         self.facts = {node: _plain_values(column) for node, column in frame.items()}
         # A fact's open noise is keyed by its values, so it is the same whatever other rows come with it.
         hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(self.facts.values()))), index=False)

@@ -8,17 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dowhy_bwgp.mechanisms import as_pandas
-from dowhy_bwgp.queries.arguments import align_rows
+from dowhy_bwgp.queries.arguments import align_rows, read_table
 
 
 def read_observed(observed_data: Any) -> pd.DataFrame:
     """The individuals' rows as a pandas frame of our own."""
-    frame = as_pandas(observed_data)
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(
-            f"observed_data must be a DataFrame, or a Polars or Arrow table, but it is a {type(frame).__name__}. For "
-            "one individual, pass data.loc[[label]]."
-        )
+    frame = read_table(observed_data, "observed_data")
     if not frame.columns.is_unique:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise ValueError(f"observed_data has several columns named {repeated!r}. Keep one.")

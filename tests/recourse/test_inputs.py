@@ -35,7 +35,7 @@ def test_polars_and_arrow_tables(find, evaluate, table):
     [
         ({"causal_model": nx.DiGraph([("x", "y")])}, "causal.?model.*DiGraph"),
         ({"causal_model": None}, "causal.?model.*got None"),
-        ({"observed_data": (row for row in [{"x": 0.0}])}, "observed_data must be a DataFrame.*generator"),
+        ({"observed_data": (row for row in [{"x": 0.0}])}, "observed_data must be a pandas DataFrame.*generator"),
         ({"reference_data": (row for row in [{"x": 0.0}])}, "reference_data must be a pandas DataFrame"),
         ({"actionable": Actionable()}, "actionable must be a list of column names"),
         ({"actionable": [["x"]]}, "actionable must be a list of column names"),
