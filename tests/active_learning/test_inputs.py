@@ -72,7 +72,7 @@ def test_a_table_of_suggestions_can_be_ranked_again(chain):
 )
 def test_anything_else_in_place_of_a_model_is_named(chain, observed, call):
     for wrong in (chain.graph, observed, None):
-        with pytest.raises(TypeError, match="must be a causal model of dowhy.gcm"):
+        with pytest.raises(TypeError, match="must be a causal model of dowhy"):
             call(wrong, chain, observed)
 
 

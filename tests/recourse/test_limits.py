@@ -137,7 +137,7 @@ def test_bad_limits(find, limits, message):
         (["x"], {"max_nodes": 0}, "max_nodes must be"),
         (["x"], {"cost": "l3"}, "'l2', 'l1' or a function"),
         (["x"], {"cost": lambda old, new: new.x - old.x}, "must not be negative"),
-        (["x"], {"observed_data": pd.Series({"x": 0.0})}, "must be a DataFrame"),
+        (["x"], {"observed_data": pd.Series({"x": 0.0})}, "must be a pandas DataFrame"),
         (["x"], {"observed_data": pd.DataFrame({"x": [0.0], "y": [0.0]})}, "lacks 'z'"),
     ],
 )
