@@ -14,7 +14,8 @@ from dowhy_bwgp.queries.fitting import refit
 def unfitted(chain_scm, chain_data):
     def build(for_m=None):
         model = gcm.InvertibleStructuralCausalModel(chain_scm.graph)
-        forest = gcm.ml.create_random_forest_regressor(n_estimators=3)  # It draws from the global generator.
+        # It draws from the global generator. With several jobs it would add its trees up in the order that they finish.
+        forest = gcm.ml.create_random_forest_regressor(n_estimators=3, n_jobs=1)
         model.set_causal_mechanism("side", gcm.AdditiveNoiseModel(forest))
         model.set_causal_mechanism("m", for_m or bwgp.GPMechanism())
         bwgp.assign_causal_mechanisms(model, chain_data, mechanism=bwgp.GPMechanism())
