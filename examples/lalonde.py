@@ -20,14 +20,13 @@ import dowhy_bwgp as bwgp
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--controls", type=int, default=15_992, help="use a random sample of the survey")
     options = parser.parse_args(arguments)
     gcm.config.disable_progress_bars()
     gcm.util.general.set_random_seed(options.seed)
 
     trial, survey = nsw_mixtape.load_pandas().data, cps_mixtape.load_pandas().data
     treated = trial[trial.treat == 1].drop(columns="data_id")
-    data = pd.concat([treated, survey[treated.columns].sample(options.controls)], ignore_index=True)
+    data = pd.concat([treated, survey[treated.columns]], ignore_index=True)
 
     model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([(cause, "re78") for cause in data if cause != "re78"]))
     print(bwgp.assign_causal_mechanisms(model, data).table.loc["re78"], end="\n\n")

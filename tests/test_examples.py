@@ -111,7 +111,7 @@ def test_the_light_tunnel_example_says_what_is_wrong_with_a_folder(script, tmp_p
 
 
 def test_the_lalonde_example_finds_the_experiments_effect(script, capsys):
-    script("lalonde").main(["--controls", "1500"])
+    script("lalonde").main([])
     text = capsys.readouterr().out
     effect, lower, upper = (int(amount.replace(",", "")) for amount in re.findall(r"\$(-?[\d,]*\d)", text))
     assert lower < min(effect, 1794) < max(effect, 1794) < upper < lower + 3500

@@ -21,7 +21,7 @@ class PosteriorPart:
     """A plain GP's posterior. It gives what `Posterior.covariance` and `variance` do, for under half the work.
 
     With s(x) the core's kernel sections, φ(x) = k(x, landmarks) P + s(x) A and Var f(x) = k(x, x) + (s(x) B)² d, where
-    k is the stationary prior. Every solve is folded into A and B once.
+    k is the nonlinear prior. Every solve is folded into A and B once.
     """
 
     posterior: Posterior
@@ -40,7 +40,7 @@ class PosteriorPart:
         covariance = posterior.covariance(x, x).numpy()
         spectrum, projection = _basis(covariance, covariance[inverse[: len(points)]], np.ones(len(points)))
 
-        (gp,) = posterior.mixture.components
+        gp = posterior.gp
         basis, x = gp.basis, posterior.units.x(x)
         change = gp.root @ gp.root.T  # What the data did to the covariance of the features' weights.
         change.diagonal()[basis.num_trend :] -= 1
@@ -51,13 +51,14 @@ class PosteriorPart:
 
     def view(self, x: Floats) -> View:
         """See rows at these encoded parents."""
-        basis = self.posterior.mixture.components[0].basis
+        basis = self.posterior.gp.basis
         features, variances = [], []
         for rows in self.posterior.units.x(torch.from_numpy(x)).split(_ROWS_AT_ONCE):
-            sections, prior = basis.sections(rows), basis.kernel.stationary(rows, self.landmarks)
+            sections, prior = basis.sections(rows), basis.kernel.nonlinear(rows, self.landmarks)
             features.append(torch.addmm(sections @ self.section_weights, prior, self.prior_weights))
-            variances.append((sections @ self.variance_axes).square_() @ self.variance_changes)
-        variance = (torch.cat(variances) + basis.kernel.stationary_variance) * self.posterior.y_scale**2
+            change = (sections @ self.variance_axes).square_() @ self.variance_changes
+            variances.append(basis.kernel.nonlinear_variance(rows) + change)
+        variance = torch.cat(variances) * self.posterior.y_scale**2
         return _view(torch.cat(features).numpy(), variance.numpy(), self.posterior.noise_variance)
 
 

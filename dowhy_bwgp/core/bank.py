@@ -15,6 +15,7 @@ from .tensors import DTYPE
 
 BANK_SIZE = 1024
 NUM_DRAWS = BANK_SIZE**2
+NUM_WARPS = 512
 CENTRAL = -1
 HALF = math.sqrt(0.5)
 
@@ -26,6 +27,20 @@ def split_draws(draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     is_single = is_central | (draws < BANK_SIZE)
     second = torch.where(is_single, first, draws // BANK_SIZE)
     return first, second, torch.full(draws.shape, HALF, dtype=DTYPE).masked_fill_(is_single, 1 - HALF)
+
+
+def groups_of(first: Tensor, count: int) -> Tensor:
+    """Which of `count` groups each first number is in. Mirrored pairs take turns."""
+    return first % NUM_WARPS // 2 % count
+
+
+def into_groups(numbers: Tensor, first: Tensor, count: int) -> Tensor:
+    """For each of the numbers, the one in the same turn and on the same side whose group is that of `first`."""
+    if count == 1:
+        return numbers
+    steps = 2 * (groups_of(first, count) - groups_of(numbers, count))
+    steps = torch.where(numbers % NUM_WARPS + steps < NUM_WARPS, steps, steps - 2 * count)
+    return torch.where(numbers == BANK_SIZE, numbers, numbers + steps)
 
 
 def spaced_warps(count: int) -> Tensor:

@@ -6,92 +6,67 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .bank import BANK_SIZE, HALF, balanced_normals, split_draws
-from .basis import Basis
+from .bank import BANK_SIZE, HALF, balanced_normals, groups_of, into_groups, split_draws
+from .kernel_function import KernelFunction
 from .layers import Layers
 from .network_warp import NetworkWarp
 from .structured_warp import StructuredWarp
 from .tails import Tails
 from .tensors import project
-
-NUM_WARPS = 512
+from .terms.function import TermFunction
 
 
 @dataclass(frozen=True)
 class Component:
-    """A draw is a warp φ and f = m_φ + δ, where the law of δ does not depend on φ. All is in standard units.
+    """A draw is a warp φ and f = m + δ, in standard units.
+
+    A draw's first number gives φ and m, and puts the draw in a group. The law of δ depends on the group alone. A kernel
+    has one group, and the default prior has one for each sampled structure.
 
     Attributes:
         warp_weights: (w + 1, warp.size) draws of φ, and last their centre.
-        mean_weights: (w + 1, basis.size) the weights of m_φ for each.
-        root: (basis.size, basis.size) a root of the covariance of δ's weights.
-        frequencies, amplitudes: The Fourier features that sample the basis's remainder.
-        raw_kernel: The kernel's unconstrained parameters, for a warm start.
+        mean_weights: (w + 1, features) the weights of m for each.
         tails: The bounds on the warp's tails, if it has any that need them.
     """
 
-    basis: Basis
+    function: KernelFunction | TermFunction
     warp: StructuredWarp | NetworkWarp
     warp_weights: Tensor
     mean_weights: Tensor
-    root: Tensor
-    frequencies: Tensor
-    amplitudes: Tensor
-    raw_kernel: Tensor
     seed: int
-    tails: Tails | None
-
-    @staticmethod
-    def build(
-        basis: Basis,
-        warp: StructuredWarp | NetworkWarp,
-        warp_weights: Tensor,
-        mean_weights: Tensor,
-        root: Tensor,
-        raw_kernel: Tensor,
-        seed: int,
-        tails: Tails | None = None,
-    ) -> "Component":
-        spectra = [term.spectrum(seed + number) for number, term in enumerate(basis.kernel.terms)]
-        frequencies = torch.cat([basis.anchors[:0], *(spectrum[0] for spectrum in spectra)])
-        amplitudes = torch.cat([root.new_zeros(0), *(spectrum[1] for spectrum in spectra)])
-        return Component(
-            basis, warp, warp_weights, mean_weights, root, frequencies, amplitudes, raw_kernel, seed, tails
-        )
+    tails: Tails | None = None
 
     @property
-    def width(self) -> int:
-        return self.basis.size + 2 * len(self.frequencies)
+    def numbers_per_row(self) -> int:
+        return max(self.function.width, self.function.columns.numel() // 4)
 
     def terms(self, x: Tensor) -> Tensor:
         """The (n, width) functions of which every draw of f is a weighted sum."""
-        return torch.cat([self.basis.sections(x), *self._waves(x)], 1)
+        return self.function.terms(x)
 
     @cached_property
-    def deviation_root(self) -> Tensor:
-        """(width, width): δ's weights on the terms are standard normals times this.
+    def groups(self) -> Tensor:
+        """(BANK_SIZE + 1,) the group of each first number."""
+        return groups_of(torch.arange(BANK_SIZE + 1), len(self.function.columns))
 
-        The waves are a sample of the prior. Taking away their interpolant at the anchors (Matheron's rule) leaves
-        a sample of the remainder.
-        """
-        basis, amplitudes = self.basis, self.amplitudes.repeat(2)
-        at_anchors = torch.cat(self._waves(basis.anchors), 1) * amplitudes
-        interpolant = torch.cholesky_solve(at_anchors, basis.factor).T
-        root: Tensor = torch.block_diag(basis.on_sections(self.root.T), torch.diag(amplitudes))
-        root[basis.size :, basis.num_trend : basis.size] = -interpolant
-        return root
+    def beside(self, numbers: Tensor, first: Tensor) -> Tensor:
+        """For numbers of the bank, their counterparts in the groups of `first`."""
+        return into_groups(numbers, first, len(self.function.columns))
 
     @cached_property
     def deviations(self) -> Tensor:
         """(BANK_SIZE + 1, width) weights of each δ."""
-        bank = balanced_normals(BANK_SIZE, self.width, self.seed) @ self.deviation_root
-        return torch.nn.functional.pad(bank, (0, 0, 0, 1))
+        normals = balanced_normals(BANK_SIZE, self.function.width, self.seed)
+        bank = normals.new_zeros(BANK_SIZE + 1, self.function.width)
+        for group, (columns, root) in enumerate(zip(self.function.columns, self.function.roots, strict=True)):
+            rows = (self.groups[:-1] == group).nonzero()
+            bank.index_put_((rows, columns), normals[rows, columns] @ root, accumulate=True)
+        return bank
 
     @cached_property
     def means(self) -> Tensor:
-        """(BANK_SIZE + 1, width) weights of each m_φ."""
-        means = self.basis.on_sections(self.mean_weights)[self._warp_rows]
-        return torch.nn.functional.pad(means, (0, self.width - self.basis.size))
+        """(BANK_SIZE + 1, width) weights of each m."""
+        return self.function.on_terms(self.mean_weights)[self._warp_rows]
 
     @cached_property
     def first_halves(self) -> Tensor:
@@ -106,21 +81,36 @@ class Component:
         """The layers at x (n, d) of whole draws (n or 1, k)."""
         terms = self.terms(x)
         first, second, weight = split_draws(draws)
+        second = self.beside(second, first)
         location = project(terms, self.first_halves, first) + weight * project(terms, self.deviations, second)
         return self.layers(x, location, first)
 
     def predictive_layers(self, x: Tensor, first: Tensor) -> Layers:
         """The layers of the warps `first`, with δ integrated out."""
         terms = self.terms(x)
-        return self.layers(x, project(terms, self.means, first), first).widened(self.deviation_variance(terms))
+        variances = self.by_group(self.deviation_variances(terms), first)
+        return self.layers(x, project(terms, self.means, first), first).widened(variances)
 
-    def deviation_variance(self, terms: Tensor) -> Tensor:
-        """(n, 1) the variance of δ(x)."""
-        return (terms @ self.deviation_root.T).square().sum(1, keepdim=True)
+    def by_group(self, values: Tensor, first: Tensor) -> Tensor:
+        """From values (n, groups), those of the first numbers (n or 1, k), in a shape that broadcasts to (n, k)."""
+        return values if values.shape[1] == 1 else values.gather(1, self.groups[first].expand(len(values), -1))
 
-    def _waves(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        angles = x @ self.frequencies.T
-        return angles.cos(), angles.sin_()
+    def in_groups(self, terms: Tensor) -> Tensor:
+        """(groups, m, n) each group's own terms."""
+        columns = self.function.columns
+        return (
+            terms.T[None] if len(columns) == 1 else terms.T.index_select(0, columns.flatten()).view(*columns.shape, -1)
+        )
+
+    def deviation_variances(self, terms: Tensor) -> Tensor:
+        """(n, groups) the variance of δ(x)."""
+        return (self.function.roots @ self.in_groups(terms)).square_().sum(1).T
+
+    def regressions(self, terms: Tensor) -> tuple[Tensor, Tensor]:
+        """The same variances, and (n, groups, m) the weights of δ's regression on δ(x), on each group's own terms."""
+        whitened = self.function.roots @ self.in_groups(terms)
+        variances = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
+        return variances[:, 0].T, (self.function.roots.mT @ whitened).div_(variances).permute(2, 0, 1)
 
     @cached_property
     def _warp_rows(self) -> Tensor:

@@ -13,27 +13,25 @@ from .mixture import Mixture
 from .observations import Units
 from .tensors import DTYPE, map_rows, project, row_chunks
 
-
-@dataclass(frozen=True)
-class _Part:
-    """A component's weights: of each draw's δ (K, width), and of each fact's regression of δ on δ(fact) (n, width)."""
-
-    component: Component
-    deviations: Tensor
-    regressions: Tensor
+# How far a fact must move the warps' law, in total variation, to reweigh them at all, and to reweigh them in full.
+_IDLE_DISTANCE, _TELLING_DISTANCE = 0.2, 0.35
 
 
 @dataclass(frozen=True)
 class Conditioned:
-    """For fact i, draw k has warp ``warps[i, k]`` and f = m_φ + δ_k + ``shifts[i, k]`` · the fact's regression.
+    """For fact i, draw k has warp ``warps[i, k]`` and f = m + δ + ``shifts[i, k]`` · δ's regression on δ(fact).
+
+    δ is that of draw k, or its counterpart if the fact has moved the warp to another group.
 
     Attributes:
+        regressions: For each component, what `Component.regressions` gives at the facts.
         noise: (n, K) the standard normal noise that gives the fact under each conditioned draw.
     """
 
     mixture: Mixture
     units: Units
-    parts: tuple[_Part, ...]
+    draws: Tensor
+    regressions: tuple[Tensor, ...]
     warps: Tensor
     shifts: Tensor
     noise: Tensor
@@ -45,25 +43,25 @@ class Conditioned:
                 self._at_shared, self.mixture.numbers_per_row(noise.shape[1]), self.units.x(x[:, 0]), rows, noise
             )
         else:
-            values = map_rows(
-                self._at_each, self.mixture.numbers_per_row(1) * noise.shape[1] // 2, self.units.x(x), rows, noise
-            )
+            width = max(component.function.width for component in self.mixture.components)
+            values = map_rows(self._at_each, width * noise.shape[1] // 2, self.units.x(x), rows, noise)
         return self.units.restore(values)
 
     def _at_shared(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
         count = noise.shape[1]
         warps, shifts = self.warps[rows, :count], self.shifts[rows, :count]
         values = torch.empty_like(noise)
-        for number, part in enumerate(self.parts):
+        for number, component in enumerate(self.mixture.components):
             is_owned = self.mixture.owners[warps] == number
             columns = is_owned.any(0).nonzero()[:, 0]
             if not len(columns):
                 continue
-            component, terms, own = part.component, part.component.terms(x), warps[:, columns]
+            terms, own = component.terms(x), warps[:, columns]
+            slopes = (component.in_groups(terms).permute(2, 0, 1) * self.regressions[number][rows]).sum(2)
             location = (
                 project(terms, component.means, own)
-                + terms @ part.deviations[columns].T
-                + shifts[:, columns] * (terms * part.regressions[rows]).sum(1, keepdim=True)
+                + _deviations(component, terms, self.draws[columns], own)
+                + shifts[:, columns] * component.by_group(slopes, own)
             )
             own_values = component.layers(x, location, own).value(noise[:, columns])
             values[:, columns] = torch.where(is_owned[:, columns], own_values, values[:, columns])
@@ -72,16 +70,19 @@ class Conditioned:
     def _at_each(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
         owners = self.mixture.owners[self.warps[rows, : noise.shape[1]]]
         values = torch.empty_like(noise)
-        for number, part in enumerate(self.parts):
+        for number, component in enumerate(self.mixture.components):
             lines, draws = (owners == number).nonzero().unbind(1)
             if not len(lines):
                 continue
             facts, parents = rows[lines], x[lines, draws]
-            warps = self.warps[facts, draws]
-            weights = part.regressions.index_select(0, facts).mul_(self.shifts[facts, draws, None])
-            weights.add_(part.deviations.index_select(0, draws)).add_(part.component.means.index_select(0, warps))
-            location = weights.mul_(part.component.terms(parents)).sum(1, keepdim=True)
-            layers = part.component.layers(parents, location, warps[:, None])
+            warps, (first, second, weight) = self.warps[facts, draws], split_draws(self.draws[draws])
+            weights, groups = component.means.index_select(0, warps), component.groups[warps]
+            weights.add_(component.deviations.index_select(0, component.beside(first, warps)), alpha=HALF)
+            weights.addcmul_(component.deviations.index_select(0, component.beside(second, warps)), weight[:, None])
+            pulls = self.regressions[number][facts, groups].mul_(self.shifts[facts, draws, None])
+            weights.scatter_add_(1, component.function.columns[groups], pulls)
+            location = weights.mul_(component.terms(parents)).sum(1, keepdim=True)
+            layers = component.layers(parents, location, warps[:, None])
             values[lines, draws] = layers.value(noise[lines, draws, None])[:, 0]
         return values
 
@@ -99,27 +100,23 @@ def condition(
 ) -> Conditioned:
     """Condition the draws on standardised facts. A fact that is not new is in the posterior already."""
     generator = torch.Generator().manual_seed(seed)
-    first, second, weight = split_draws(draws)
+    first = split_draws(draws)[0]
     # Shared by all facts, so that a draw stays the same model across them as far as they allow.
     coupling = torch.rand(2, len(draws), dtype=DTYPE, generator=generator)
     warps = first.repeat(len(x), 1)
     if any(len(component.warp_weights) > 1 for component in mixture.components) and is_new.any():
         warps[is_new] = _reweigh_warps(mixture, first, coupling, x[is_new], lower[is_new], upper[is_new])
-    parts = []
+    regressions = tuple(x.new_empty(len(x), *part.function.columns.shape) for part in mixture.components)
     shifts, noise = x.new_empty(2, len(x), len(draws))
     for number, component in enumerate(mixture.components):
-        deviations = HALF * component.deviations[first] + weight[:, None] * component.deviations[second]
-        regressions = x.new_empty(len(x), component.width)
         for rows in row_chunks(len(x), mixture.numbers_per_row(len(draws))):
             terms = component.terms(x[rows])
-            whitened = terms @ component.deviation_root.T
-            variance = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
-            regressions[rows] = whitened @ component.deviation_root / variance
+            variances, regressions[number][rows] = component.regressions(terms)
             layers = component.layers(x[rows], project(terms, component.means, warps[rows]), warps[rows])
             own_shifts, own_noise = _condition_latent(
                 layers,
-                terms @ deviations.T,
-                variance,
+                _deviations(component, terms, draws, warps[rows]),
+                component.by_group(variances, warps[rows]),
                 is_new[rows, None],
                 lower[rows, None],
                 upper[rows, None],
@@ -128,12 +125,23 @@ def condition(
             is_owned = mixture.owners[warps[rows]] == number
             shifts[rows] = torch.where(is_owned, own_shifts, shifts[rows])
             noise[rows] = torch.where(is_owned, own_noise, noise[rows])
-        parts.append(_Part(component, deviations, regressions))
-    return Conditioned(mixture, units, tuple(parts), warps, shifts, noise)
+    return Conditioned(mixture, units, draws, regressions, warps, shifts, noise)
+
+
+def _deviations(component: Component, terms: Tensor, draws: Tensor, warps: Tensor) -> Tensor:
+    """(n, k) δ at the rows' terms, for the draws (k,) in the groups of the warps (n, k)."""
+    first, second, weight = split_draws(draws)
+    numbers = component.beside(torch.stack([first, second])[None], warps[:, None])
+    both = project(terms, component.deviations, numbers.flatten(1)).view(len(terms), 2, len(draws))
+    return HALF * both[:, 0] + weight * both[:, 1]
 
 
 def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Tensor) -> Tensor:
-    """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them."""
+    """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them.
+
+    Each change makes a draw less of one model across the facts, which narrows the interval of their average. So a fact
+    that hardly tells the warps apart changes none.
+    """
     pool = spaced_warps(max(len(first), 64))
     scored, columns = torch.cat([pool, first]).unique(return_inverse=True)
 
@@ -143,7 +151,9 @@ def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Te
         evidence = in_pool.logsumexp(1, keepdim=True) - math.log(len(pool))
         excess = (in_pool - evidence).expm1().clamp(min=0).cumsum(1)
         picks = torch.searchsorted(excess, coupling[1] * excess[:, -1:], right=True).clamp(max=len(pool) - 1)
-        return torch.where((first == BANK_SIZE) | (coupling[0].log() < own - evidence), first, pool[picks])
+        share = ((excess[:, -1:] / len(pool) - _IDLE_DISTANCE) / (_TELLING_DISTANCE - _IDLE_DISTANCE)).clamp(0, 1)
+        is_kept = coupling[0] >= -share * (own - evidence).clamp(max=0).expm1()
+        return torch.where((first == BANK_SIZE) | is_kept, first, pool[picks])
 
     return map_rows(chunk, mixture.numbers_per_row(len(scored)) // 2, *facts)
 

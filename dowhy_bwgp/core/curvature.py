@@ -15,6 +15,7 @@ from .layers import Layers, log_likelihood, log_normal_density
 from .observations import Observations
 from .structured_warp import StructuredWarp
 from .tensors import project, row_chunks
+from .terms.dictionary import Dictionary
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Design:
     warp: StructuredWarp
 
     @staticmethod
-    def build(data: Observations, basis: Basis, warp: StructuredWarp) -> "Design":
+    def build(data: Observations, basis: Basis | Dictionary, warp: StructuredWarp) -> "Design":
         return Design(data, basis.features(data.x), warp.activations(data.x), warp)
 
     @property

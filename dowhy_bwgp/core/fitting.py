@@ -10,9 +10,9 @@ from .isolation import isolated
 from .mixture import Mixture
 from .observations import Notes, standardise
 from .posterior import Posterior
+from .prior_search import fit_structures
 from .regression import Fit, fit_gp, fit_network
 from .settings import Settings
-from .structure_search import fit_structures
 
 # A warm start chooses the structure anew once the rows have grown by this factor.
 _REGROWTH = 1.25
@@ -38,10 +38,10 @@ def fit_posterior(
     searched_rows = len(x)
     with isolated():
         data = standardise(x, lower, upper, settings, generator, notes)
-        is_gaussian = not settings.warp and bool(data.exact.all())
+        is_gaussian = not settings.warp and not settings.has_terms and bool(data.exact.all())
         suits_network = bool((data.exact & (data.weights == 1) & ~data.has_known_noise).all())
         if is_gaussian:
-            fit = fit_gp(data, settings, seed, start.mixture.components[0].raw_kernel if start else None)
+            fit = fit_gp(data, settings, seed, start.mixture.raw_kernel if start else None)
         elif settings.warp and settings.network is not None and suits_network:
             fit = fit_network(data, settings, settings.network, generator, seed)
         elif start is not None and len(x) < _REGROWTH * start.searched_rows:

@@ -1,23 +1,21 @@
 """GPyTorch kernels: the default one, and how their values are read."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from gpytorch import constraints, kernels, priors
 from torch import Tensor
 
+from .general_term import GeneralTerm, kernel_matrix
 from .kernels import KernelSpec, StationaryTerm
 from .observations import Observations
+from .plain_kernels import kernel_to_plain
 from .tensors import DTYPE
 
 _SECOND_TERM_ROWS = 600
-HYPERPARAMETER = {
-    "RBFKernel": "lengthscale",
-    "MaternKernel": "lengthscale",
-    "LinearKernel": "variance",
-    "ScaleKernel": "outputscale",
-}
+_CHECKED_ROWS = 200
 
 
 def default_kernel(data: Observations) -> kernels.Kernel:
@@ -65,47 +63,67 @@ def default_kernel(data: Observations) -> kernels.Kernel:
 def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> tuple[KernelSpec, Tensor]:
     """The kernel's current values, with a constant added, and the same numbers as `KernelSpec.gram` orders them.
 
-    The numbers are differentiable in the kernel's parameters.
+    The numbers are differentiable in the kernel's parameters. They leave out the general terms.
     """
-    numbers = [torch.zeros(num_parents, dtype=DTYPE)]
-    terms: list[StationaryTerm] = []
-
-    def spread(values: Tensor, dims: Tensor) -> Tensor:
-        if values.numel() not in (1, len(dims)):
-            raise ValueError(f"The kernel has ard_num_dims={values.numel()}, but acts on {len(dims)} parent columns.")
-        return torch.zeros(num_parents, dtype=DTYPE).index_put((dims,), values.double().reshape(-1))
-
-    def visit(part: kernels.Kernel, scale: Tensor, dims: Tensor, narrow: bool = True) -> None:
-        name = supported_name(part)
-        if narrow and part.active_dims is not None:
-            if int(part.active_dims.max()) >= len(dims):
-                raise ValueError(
-                    f"The kernel has active_dims={part.active_dims.tolist()}, but there are {len(dims)} parent columns."
-                )
-            dims = dims[part.active_dims]
-        if name == "AdditiveKernel":
-            for summand in part.kernels:
-                visit(summand, scale, dims)
-        elif name == "ScaleKernel":
-            # A ScaleKernel takes over its base's active_dims, and the base does not apply them again.
-            visit(part.base_kernel, scale * part.outputscale, dims, narrow=False)
-        elif name == "LinearKernel":
-            numbers[0] = numbers[0] + scale * spread(part.variance, dims)
-        else:
-            numbers.extend([scale, spread(1 / part.lengthscale, dims)])
+    zeros = torch.zeros(num_parents, dtype=DTYPE)
+    numbers, terms, general_terms = [zeros], [], []
+    for part, scale, columns in components(kernel, torch.arange(num_parents)):
+        if type(part) is kernels.LinearKernel:
+            numbers[0] = numbers[0] + scale * zeros.index_put((columns,), part.variance.double().reshape(-1))
+        elif type(part) in (kernels.RBFKernel, kernels.MaternKernel):
+            numbers += [scale, zeros.index_put((columns,), 1 / part.lengthscale.double().reshape(-1))]
             terms.append(StationaryTerm(getattr(part, "nu", math.inf), scale.item(), numbers[-1].detach()))
+        else:
+            general_terms.append(GeneralTerm(kernel_to_plain(part), scale.item(), columns, zeros, zeros + 1))
+    spec = KernelSpec(constant, numbers[0].detach(), zeros, tuple(terms), (), tuple(general_terms))
+    return spec, torch.cat(numbers)
 
-    visit(kernel, torch.ones(1, dtype=DTYPE), torch.arange(num_parents))
-    linear = numbers[0].detach()
-    return KernelSpec(constant, linear, torch.zeros_like(linear), tuple(terms)), torch.cat(numbers)
+
+def has_general_terms(kernel: kernels.Kernel, num_parents: int) -> bool:
+    """Whether the kernel is more than a sum of scaled linear, RBF and Matérn kernels."""
+    kinds = {type(part) for part, _, _ in components(kernel, torch.arange(num_parents))}
+    return not kinds <= {kernels.LinearKernel, kernels.RBFKernel, kernels.MaternKernel}
 
 
-def supported_name(kernel: kernels.Kernel) -> str:
-    name = type(kernel).__name__
-    if name not in (*HYPERPARAMETER, "AdditiveKernel") or type(kernel) is not getattr(kernels, name):
-        raise ValueError(
-            f"The kernel must be built from GPyTorch's {', '.join(HYPERPARAMETER)} and sums of them, but got {name}."
-        )
-    if len(kernel.batch_shape):
-        raise ValueError(f"The kernel must not be batched, but has batch_shape {tuple(kernel.batch_shape)}.")
-    return name
+def components(
+    kernel: kernels.Kernel, columns: Tensor, split_products: bool = False, narrow: bool = True
+) -> Iterator[tuple[kernels.Kernel, Tensor, Tensor]]:
+    """Each summand, or each factor of one, with the scale that it is multiplied by and the columns that it acts on."""
+    if narrow and kernel.active_dims is not None:
+        if int(kernel.active_dims.max()) >= len(columns):
+            chosen = kernel.active_dims.tolist()
+            raise ValueError(f"The kernel has active_dims={chosen}, but there are {len(columns)} parent columns.")
+        columns = columns[kernel.active_dims]
+    if kernel.ard_num_dims not in (None, 1, len(columns)):
+        size = kernel.ard_num_dims
+        raise ValueError(f"The kernel has ard_num_dims={size}, but acts on {len(columns)} parent columns.")
+    if type(kernel) is kernels.AdditiveKernel or (split_products and type(kernel) is kernels.ProductKernel):
+        for part in kernel.kernels:
+            yield from components(part, columns, split_products)
+    elif type(kernel) is kernels.ScaleKernel:
+        # A ScaleKernel takes over its base's active_dims, and the base does not apply them again.
+        for part, scale, own in components(kernel.base_kernel, columns, split_products, narrow=False):
+            yield part, scale * kernel.outputscale, own
+    else:
+        yield kernel, torch.ones(1, dtype=DTYPE), columns
+
+
+def require_covariance(kernel: kernels.Kernel, x: Tensor) -> None:
+    """Refuse a kernel whose matrix at the first of these rows is not a covariance matrix."""
+    x = x[:_CHECKED_ROWS]
+    # A kernel may draw its random features when it is first called.
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        try:
+            matrix = kernel_matrix(kernel, x, x)
+        except (RuntimeError, IndexError) as error:
+            raise ValueError(f"The kernel fails on {x.shape[1]} parent column(s) of float64: {error}") from error
+    if matrix.shape != (len(x), len(x)):
+        raise ValueError(f"The kernel must have one output, but gives shape {tuple(matrix.shape)} for {len(x)} rows.")
+    if not matrix.isfinite().all():
+        raise ValueError("The kernel's values at these parents are not all finite.")
+    slack = 1e-6 * matrix.abs().sum(1).max()
+    if (matrix - matrix.T).abs().max() > slack or torch.linalg.eigvalsh(matrix)[0] < -slack:
+        has_cosine = any(isinstance(part, kernels.CosineKernel) for part in kernel.modules())
+        hint = " A CosineKernel is so on one column only: choose a numeric parent with active_dims." * has_cosine
+        raise ValueError(f"The kernel is not symmetric and positive semi-definite at these parents.{hint}")

@@ -9,6 +9,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from .general_term import GeneralTerm
 from .observations import Units
 from .tensors import DTYPE
 
@@ -70,9 +71,10 @@ class StationaryTerm:
 
 @dataclass(frozen=True)
 class KernelSpec:
-    """k(a, b) = constant + Σᵢ linearᵢ (aᵢ - originᵢ)(bᵢ - originᵢ) + the stationary terms + a quadratic part.
+    """k(a, b) = constant + Σᵢ linearᵢ (aᵢ - originᵢ)(bᵢ - originᵢ) + a quadratic part + the nonlinear terms.
 
     Attributes:
+        terms, general_terms: The nonlinear terms whose spectrum and gradient are known in closed form, and the rest.
         products: Pairs of columns whose product is a feature, with a variance that is not learnt. So the evidence
             favours them only where the curvature is strong and really is quadratic.
     """
@@ -82,15 +84,15 @@ class KernelSpec:
     origin: Tensor
     terms: tuple[StationaryTerm, ...]
     products: tuple[tuple[int, int], ...] = ()
+    general_terms: tuple[GeneralTerm, ...] = ()
 
-    @property
-    def stationary_variance(self) -> float:
-        return sum(term.variance for term in self.terms)
+    def nonlinear(self, a: Tensor, b: Tensor) -> Tensor:
+        parts = [term(a, b) for term in self.terms] + [term(a, b) for term in self.general_terms]
+        return sum(parts[1:], parts[0]) if parts else a.new_zeros(len(a), len(b))
 
-    def stationary(self, a: Tensor, b: Tensor) -> Tensor:
-        if not self.terms:
-            return a.new_zeros(len(a), len(b))
-        return sum((term(a, b) for term in self.terms[1:]), self.terms[0](a, b))
+    def nonlinear_variance(self, x: Tensor) -> Tensor:
+        stationary = x.new_full((len(x),), sum(term.variance for term in self.terms))
+        return sum((term.variance(x) for term in self.general_terms), stationary)
 
     def trend_features(self, x: Tensor) -> Tensor:
         """Features whose inner product is the constant, linear and quadratic part."""
@@ -117,7 +119,7 @@ class KernelSpec:
             return torch.cat(gradients)
 
         matrix = trend @ trend.T
-        for part in parts:
+        for part in parts + [term(x, x) for term in self.general_terms]:
             matrix += part
         return matrix, pull_back
 
@@ -128,9 +130,14 @@ class KernelSpec:
             replace(term, variance=term.variance / y_scale**2, inverse_lengths=term.inverse_lengths * x_scale)
             for term in self.terms
         )
+        general_terms = tuple(
+            replace(term, factor=term.factor / y_scale**2, x_centre=units.x_centre, x_scale=x_scale)
+            for term in self.general_terms
+        )
         linear = self.linear * (x_scale / y_scale) ** 2
-        return KernelSpec(self.constant / y_scale**2, linear, units.x(self.origin), terms)
+        return KernelSpec(self.constant / y_scale**2, linear, units.x(self.origin), terms, (), general_terms)
 
     def describe(self) -> str:
         names = ["RBF" if math.isinf(term.smoothness) else f"Matérn {2 * term.smoothness:.0f}/2" for term in self.terms]
+        names += [term.describe() for term in self.general_terms]
         return " + ".join(["linear"] * bool(self.linear.any()) + ["quadratic"] * bool(self.products) + names)

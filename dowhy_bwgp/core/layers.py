@@ -17,13 +17,17 @@ OPEN_END = 1e9
 
 @dataclass(frozen=True)
 class Layers:
-    """u = shape((outer(y) - location) / scale), elementwise, as far as the tails. A missing spline is the identity."""
+    """u = shape((outer(y) - location) / scale), elementwise, as far as the tails. A missing spline is the identity.
+
+    `drift` is the part of the log scale that only acts beyond the data.
+    """
 
     location: Tensor
     log_scale: Tensor
     outer: Spline | None = None
     shape: Spline | None = None
     tails: Tails | None = None
+    drift: Tensor | None = None
 
     def residual(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """The value that enters the shape spline, and the log of its derivative in y."""
@@ -66,7 +70,8 @@ class Layers:
         """u and y at the end of the warp, for those chosen elements that lie beyond it, and which they are."""
         location, log_scale = (part.expand(chosen.shape)[chosen] for part in (self.location, self.log_scale))
         warp = Layers(location, log_scale, self.outer and self.outer.at(chosen), self.shape and self.shape.at(chosen))
-        fence = tails.fence(warp.value(torch.zeros_like(noise)), noise > 0)
+        drift = torch.zeros_like(noise) if self.drift is None else self.drift.expand(chosen.shape)[chosen]
+        fence = tails.fence(warp.value(torch.zeros_like(noise)), noise > 0, drift)
         last_noise = warp.noise(fence)[0].clamp(-LAST_NOISE, LAST_NOISE)
         is_beyond = noise.abs() > last_noise.abs()
         return last_noise[is_beyond], warp.value(last_noise)[is_beyond], is_beyond

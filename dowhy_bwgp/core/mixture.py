@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .bank import split_draws
 from .component import Component
+from .kernel_function import KernelFunction
 from .layers import Layers
 from .tensors import map_rows
 
@@ -26,9 +27,15 @@ class Mixture:
         owners = torch.arange(len(self.counts)).repeat_interleave(torch.tensor(self.counts))
         return torch.cat([owners, owners[:1]])
 
+    @property
+    def raw_kernel(self) -> Tensor | None:
+        """The leading kernel's unconstrained parameters, for a warm start."""
+        function = self.components[0].function
+        return function.raw_kernel if isinstance(function, KernelFunction) else None
+
     def numbers_per_row(self, num_draws: int) -> int:
         """About how many numbers are alive at once when a row is evaluated under this many draws."""
-        return max(part.width + num_draws * part.warp.numbers_per_draw // 2 for part in self.components)
+        return max(part.numbers_per_row + num_draws * part.warp.numbers_per_draw // 2 for part in self.components)
 
     def owned(self, first: Tensor) -> Iterator[tuple[Component, Tensor]]:
         """Each component that owns some of the first numbers (n,), with their positions."""

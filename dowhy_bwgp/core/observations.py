@@ -82,6 +82,10 @@ class Observations:
     def __len__(self) -> int:
         return len(self.x)
 
+    def __getitem__(self, rows: slice) -> "Observations":
+        by_row = ("x", "lower", "upper", "points", "weights", "kernel_weights", "noise_variances")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
+
     @property
     def exact(self) -> Tensor:
         return self.lower == self.upper
@@ -119,10 +123,6 @@ class Observations:
     def variances(self, otherwise: float) -> Tensor:
         """Each row's noise variance."""
         return self.noise_variances.nan_to_num(otherwise)
-
-    def head(self, count: int) -> "Observations":
-        by_row = ("x", "lower", "upper", "points", "weights", "kernel_weights", "noise_variances")
-        return replace(self, **{name: getattr(self, name)[:count] for name in by_row})
 
 
 def standardise(

@@ -20,7 +20,7 @@ Score = Callable[[Tensor, Tensor], Tensor]
 def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool) -> Tensor:
     """The first number, with the second integrated out, and then the second given the first."""
     terms = [component.terms(x) for component in mixture.components]
-    variances = [part.deviation_variance(own) for part, own in zip(mixture.components, terms, strict=True)]
+    variances = [part.deviation_variances(own) for part, own in zip(mixture.components, terms, strict=True)]
 
     def score_first(rows: Tensor, candidates: Tensor) -> Tensor:
         scores = x.new_empty(len(rows), candidates.shape[1])
@@ -36,7 +36,8 @@ def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, unifor
                     x[rows], location + (1 - HALF) * project(own_terms, component.deviations, own), own
                 )
             else:
-                layers = component.layers(x[rows], location, own).widened(variances[number][rows] / 2)
+                variance = component.by_group(variances[number][rows], own)
+                layers = component.layers(x[rows], location, own).widened(variance / 2)
             own_scores = layers.log_likelihood(lower[rows, None], upper[rows, None])
             scores[:, columns] = torch.where(is_owned[:, columns], own_scores, scores[:, columns])
         return scores
@@ -50,9 +51,8 @@ def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, unifor
                 continue
             own_terms, own_first = terms[number][own], first[own, None]
             layers = component.layers(x[own], project(own_terms, component.first_halves, own_first), own_first)
-            shifts = project(
-                own_terms, component.deviations, candidates[is_owned] if len(candidates) > 1 else candidates
-            )
+            second = component.beside(candidates[is_owned] if len(candidates) > 1 else candidates, own_first)
+            shifts = project(own_terms, component.deviations, second)
             layers = replace(layers, location=layers.location + HALF * shifts)
             scores[is_owned] = layers.log_likelihood(lower[own, None], upper[own, None])
         # A second number of zero marks a short draw.

@@ -8,13 +8,18 @@ import torch
 
 from .basis import Basis
 from .component import Component
+from .general_term import GeneralTerm
+from .kernel_function import KernelFunction
 from .kernels import KernelSpec, StationaryTerm
 from .mixture import Mixture
 from .network_warp import NetworkWarp
 from .observations import Units
 from .posterior import Posterior
+from .remainder import Remainder
 from .structured_warp import Block, HiddenLayer, StructuredWarp
 from .tails import Tails
+from .terms.dictionary import Dictionary
+from .terms.function import TermFunction
 
 # These names, and the classes' field names, are part of the stored format.
 _RECORDS = {
@@ -23,14 +28,19 @@ _RECORDS = {
         Basis,
         Block,
         Component,
+        Dictionary,
+        GeneralTerm,
         HiddenLayer,
+        KernelFunction,
         KernelSpec,
         Mixture,
         NetworkWarp,
         Posterior,
+        Remainder,
         StationaryTerm,
         StructuredWarp,
         Tails,
+        TermFunction,
         Units,
     )
 }
@@ -53,12 +63,16 @@ def _encode(value: Any) -> Any:
         }
     if isinstance(value, torch.Tensor):
         return {"tensor": value.numpy()}
+    if isinstance(value, dict):
+        return {"plain": value}
     return [_encode(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _decode(value: Any) -> Any:
     if isinstance(value, dict) and "tensor" in value:
         return torch.from_numpy(np.array(value["tensor"]))
+    if isinstance(value, dict) and "plain" in value:
+        return value["plain"]
     if isinstance(value, dict):
         return _RECORDS[value["record"]](**{name: _decode(item) for name, item in value.items() if name != "record"})
     return tuple(_decode(item) for item in value) if isinstance(value, list) else value

@@ -1,18 +1,18 @@
 """A user's GPyTorch kernel as lists and arrays: its structure, values, bounds and priors."""
 
-import math
+import inspect
 import pickle
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import torch
-from gpytorch import constraints, kernels, priors
+from gpytorch import kernels, priors
 from torch import Tensor
 
-from .gpytorch_kernels import HYPERPARAMETER, supported_name
-from .tensors import DTYPE
+from .kernel_parameters import Hyperparameter, own_hyperparameters
 
 PlainKernel = dict[str, Any]
 
@@ -27,72 +27,71 @@ _PRIOR_ARGUMENTS = {
     "SmoothedBoxPrior": ("a", "b", "sigma"),
     "MultivariateNormalPrior": ("loc", "covariance_matrix"),
 }
+# These only speed up GPyTorch's own solvers, which are not used, and they change as they are called.
+_SHORTCUTS = ("GridKernel", "GridInterpolationKernel", "InducingPointKernel", "MultiDeviceKernel")
+_NARROW_DOMAINS = {
+    "CylindricalKernel": "inside the unit ball",
+    "HammingIMQKernel": "on one-hot sequences",
+    "IndexKernel": "on the indices of tasks",
+}
 
 
 def kernel_to_plain(kernel: kernels.Kernel) -> PlainKernel:
-    """A prior that is more than a name and some numbers, as with a transform or a closure, is kept as pickled bytes."""
-    name = supported_name(kernel)
-    plain: PlainKernel = {"name": name, "options": {}}
+    """The user's own code is kept as pickled bytes: a kernel's class, or a prior's class, transform or closure."""
+    _require_usable(kernel)
+    name, options = type(kernel).__name__, {}
     if kernel.active_dims is not None:
-        plain["options"]["active_dims"] = kernel.active_dims.tolist()
-    parameter = HYPERPARAMETER.get(name)
-    for prior_name, owner, prior, closure, _ in kernel.named_priors():
-        if owner is not kernel:
-            continue
-        kind, is_usual, probe = type(prior).__name__, prior_name == f"{parameter}_prior", torch.ones(1)
-        is_stock = kind in _PRIOR_ARGUMENTS and type(prior) is getattr(priors, kind)
-        if is_usual and is_stock and prior.transform(probe) is probe:
-            plain["prior"] = [kind, *(_array(getattr(prior, argument)) for argument in _PRIOR_ARGUMENTS[kind])]
-        else:
-            kept = cloudpickle.dumps((prior, parameter if is_usual else closure))
-            plain.setdefault("other_priors", {})[prior_name] = kept
-    if parameter is None:
-        return plain | {"parts": [kernel_to_plain(part) for part in kernel.kernels]}
-    if name == "ScaleKernel":
-        plain["parts"] = [kernel_to_plain(kernel.base_kernel)]
-    else:
-        size = getattr(kernel, parameter).shape[-1]  # GPyTorch 1.14's LinearKernel leaves ard_num_dims unset.
-        plain["options"]["ard_num_dims"] = size if size > 1 else kernel.ard_num_dims
-    if name == "MaternKernel":
-        plain["options"]["nu"] = kernel.nu
-    bounds = getattr(kernel, f"raw_{parameter}_constraint")
-    plain["value"] = _array(getattr(kernel, parameter))
-    plain["bounds"] = [_array(bounds.lower_bound), _array(bounds.upper_bound)]
-    plain["learnt"] = getattr(kernel, f"raw_{parameter}").requires_grad
-    return plain
+        options["active_dims"] = kernel.active_dims.reshape(-1).tolist()
+    if _is_stock(kernel) and name in _SHORTCUTS:
+        whole = kernel_to_plain(kernels.AdditiveKernel(kernel.base_kernel))
+        return whole | {"options": options}
+    parameters = {parameter.name: _parameter_to_plain(parameter) for parameter in own_hyperparameters(kernel)}
+    # GPyTorch 1.14's LinearKernel leaves ard_num_dims unset.
+    size = kernel.variance.shape[-1] if isinstance(kernel, kernels.LinearKernel) else kernel.ard_num_dims
+    if size:
+        options["ard_num_dims"] = size
+    plain: PlainKernel = {"name": name, "options": options, "parameters": parameters, "parts": []}
+    arguments = {key: getattr(kernel, key, None) for key in inspect.signature(type(kernel).__init__).parameters}
+    if not _is_stock(kernel) or any(map(_is_users_function, arguments.values())):
+        return plain | {"pickled": cloudpickle.dumps(kernel)}
+    numbers = {key: np.asarray(value).item() for key, value in arguments.items() if isinstance(value, Real)}
+    parts = getattr(kernel, "kernels", [kernel.base_kernel] if "base_kernel" in arguments else [])
+    return plain | {
+        "options": numbers | options,
+        "parts": [kernel_to_plain(part) for part in parts],
+        "buffers": {key: _array(value) for key, value in kernel.named_buffers(recurse=False) if key != "active_dims"},
+        "other_priors": _other_priors(kernel, parameters),
+    }
 
 
-def kernel_from_plain(plain: PlainKernel, within_priors: bool = False) -> kernels.Kernel:
-    """A new float64 kernel. With `within_priors`, each learnt value is bounded by where its prior has mass."""
-    name, options = plain["name"], dict(plain["options"])
-    parts = [kernel_from_plain(part, within_priors) for part in plain.get("parts", [])]
-    own_priors = {prior_name: pickle.loads(kept) for prior_name, kept in plain.get("other_priors", {}).items()}
-    if name == "AdditiveKernel":
-        kernel = kernels.AdditiveKernel(*parts)
-        kernel.active_dims = torch.tensor(options["active_dims"]) if options else None
+def kernel_from_plain(plain: PlainKernel) -> kernels.Kernel:
+    """A new float64 kernel."""
+    options = dict(plain["options"])
+    active_dims, size = options.pop("active_dims", None), options.pop("ard_num_dims", None)
+    if "pickled" in plain:
+        kernel = pickle.loads(plain["pickled"])
     else:
-        parameter = HYPERPARAMETER[name]
-        lower, upper, value = map(torch.tensor, (*plain["bounds"], plain["value"]))
-        if "prior" in plain:
-            kind, *arguments = plain["prior"]
-            own_priors[f"{parameter}_prior"] = getattr(priors, kind)(*map(torch.tensor, arguments)), parameter
-        if within_priors and plain["learnt"] and f"{parameter}_prior" in own_priors:
-            lower, upper, value = _within(own_priors[f"{parameter}_prior"][0].double(), lower, upper, value)
-        if upper.isinf().all():
-            options[f"{parameter}_constraint"] = constraints.GreaterThan(lower, torch.exp, torch.log)
-        else:
-            options[f"{parameter}_constraint"] = constraints.Interval(lower.clamp(min=0), upper)
-        kernel = getattr(kernels, name)(*parts, **options).double()
-        setattr(kernel, parameter, value)
-        getattr(kernel, f"raw_{parameter}").requires_grad_(plain["learnt"])
-    for prior_name, (prior, closure) in own_priors.items():
-        kernel.register_prior(prior_name, prior, closure)
-    return kernel.double()
+        kernel = getattr(kernels, plain["name"])(*map(kernel_from_plain, plain["parts"]), **options)
+    kernel.double().ard_num_dims = size
+    if active_dims is not None:
+        kernel.active_dims = torch.tensor(active_dims)
+    for name, values in plain.get("buffers", {}).items():
+        kernel.register_buffer(name, torch.tensor(values))
+    for name, stored in plain["parameters"].items():
+        parameter = Hyperparameter(kernel, name)
+        parameter.assign(*map(torch.tensor, (stored["value"], *stored["bounds"])))
+        parameter.raw.requires_grad_(stored["learnt"])
+        if "prior" in stored:
+            kind, *arguments = stored["prior"]
+            kernel.register_prior(f"{name}_prior", getattr(priors, kind)(*map(torch.tensor, arguments)), name)
+    for name, kept in plain.get("other_priors", {}).items():
+        kernel.register_prior(name, *pickle.loads(kept))
+    return kernel.double().eval()
 
 
 def kernel_on_features(plain: PlainKernel, owners: Sequence[int]) -> PlainKernel:
     """Restate a kernel of the parents for their features, where feature j encodes parent ``owners[j]``."""
-    plain, options, visible = dict(plain), dict(plain["options"]), owners
+    options, parameters, visible = dict(plain["options"]), plain["parameters"], list(owners)
     if "active_dims" in options:
         chosen, count = options["active_dims"], max(owners) + 1
         if not all(-count <= parent < count for parent in chosen):
@@ -101,45 +100,75 @@ def kernel_on_features(plain: PlainKernel, owners: Sequence[int]) -> PlainKernel
             (j, at) for at, parent in enumerate(chosen) for j, own in enumerate(owners) if own == parent % count
         ]
         options["active_dims"], visible = [j for j, _ in features], [at for _, at in features]
-    if (size := options.get("ard_num_dims") or 1) > 1:
-        if size != max(visible) + 1:
-            raise ValueError(f"The kernel has ard_num_dims={size}, but acts on {max(visible) + 1} parent(s).")
+    size = options.get("ard_num_dims") or 1
+    if size not in (1, max(visible) + 1):
+        raise ValueError(f"The kernel has ard_num_dims={size}, but acts on {max(visible) + 1} parent(s).")
+    # A spectral mixture cannot share its values between columns, so each gets a copy.
+    if size > 1 or "mixture_means" in parameters:
         options["ard_num_dims"] = len(visible)
-
-        def spread(item: Any) -> Any:
-            return item[..., list(visible)] if np.shape(item)[-1:] == (size,) else item
-
-        plain["value"] = spread(plain["value"])
-        plain |= {key: list(map(spread, plain[key])) for key in ("bounds", "prior") if key in plain}
+        sources = [parent % size for parent in visible]
+        parameters = {name: _spread(stored, size, sources) for name, stored in parameters.items()}
+    parts = plain["parts"]
     # A ScaleKernel takes over its base's active_dims, so both count the same parents.
-    is_shared = plain["name"] == "ScaleKernel" and "active_dims" in plain["parts"][0]["options"]
-    parts = [kernel_on_features(part, owners if is_shared else visible) for part in plain.get("parts", [])]
-    return plain | {"options": options, "parts": parts}
+    is_shared = plain["name"] == "ScaleKernel" and any("active_dims" in part["options"] for part in parts)
+    if plain["name"] != "ArcKernel":  # Its base acts on an embedding of the parents.
+        parts = [kernel_on_features(part, owners if is_shared else visible) for part in parts]
+    return plain | {"options": options, "parameters": parameters, "parts": parts}
 
 
-def log_prior_of(prior: priors.Prior, value: Tensor) -> Tensor:
-    """The log density, which is -inf outside the prior's support, where torch would raise."""
-    try:
-        return torch.nan_to_num(prior.log_prob(value).sum(), nan=-math.inf, neginf=-math.inf)
-    except ValueError:
-        return value.new_tensor(-math.inf)
+def _require_usable(kernel: kernels.Kernel) -> None:
+    name, row = type(kernel).__name__, torch.zeros(1, 1)
+    if len(kernel.batch_shape):
+        raise ValueError(f"The kernel must not be batched, but has batch_shape {tuple(kernel.batch_shape)}.")
+    is_composite = type(kernel) in (kernels.AdditiveKernel, kernels.ProductKernel, kernels.ScaleKernel)
+    has_tasks = isinstance(kernel, kernels.MultitaskKernel | kernels.LCMKernel)
+    if has_tasks or (not is_composite and kernel.num_outputs_per_input(row, row) != 1):
+        cause = "is a derivative kernel" if "Grad" in name else "is a multi-output kernel"
+        raise ValueError(f"The kernel must have one output for each row, but {name} {cause}.")
+    if _is_stock(kernel) and name in _NARROW_DOMAINS:
+        raise ValueError(f"The kernel must take any parents, but {name} is defined only {_NARROW_DOMAINS[name]}.")
 
 
-def _within(prior: priors.Prior, lower: Tensor, upper: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Bounds inside the prior's support, and a value inside those."""
-    if prior.transform(value) is value:
-        support = getattr(prior.support, "base_constraint", prior.support)
-        least, most = getattr(support, "lower_bound", 0.0), getattr(support, "upper_bound", math.inf)
-    else:
-        grid = torch.logspace(-8, 8, 641, dtype=DTYPE)
-        possible = grid[[bool(log_prior_of(prior, torch.full_like(value, size)).isfinite()) for size in grid.tolist()]]
-        least, most = (possible[0], possible[-1]) if 1 < len(possible) < len(grid) else (0.0, math.inf)
-    lower, upper = lower.maximum(torch.as_tensor(least)), upper.minimum(torch.as_tensor(most))
-    if (lower >= upper).any():
-        raise ValueError(f"The kernel's {type(prior).__name__} has no mass within the constraint on the same value.")
-    middle = torch.where(upper.isinf(), 2 * lower, torch.where(lower > 0, (lower * upper).sqrt(), upper / 2))
-    return lower, upper, torch.where((lower < value) & (value < upper), value, middle)
+def _is_stock(thing: object) -> bool:
+    return type(thing).__module__.startswith("gpytorch.")
+
+
+def _is_users_function(argument: Any) -> bool:
+    is_function = callable(argument) and not isinstance(argument, kernels.Kernel | priors.Prior | torch.nn.ModuleList)
+    return is_function and not (getattr(argument, "__module__", None) or "").startswith("gpytorch.")
+
+
+def _parameter_to_plain(parameter: Hyperparameter) -> dict[str, Any]:
+    bounds, prior, probe = [*map(_array, parameter.constraint)], parameter.prior, torch.ones(1)
+    stored = {"value": _array(parameter.value), "bounds": bounds, "learnt": parameter.raw.requires_grad}
+    kind = type(prior).__name__
+    if prior is not None and _is_stock(prior) and kind in _PRIOR_ARGUMENTS and prior.transform(probe) is probe:
+        stored["prior"] = [kind, *(_array(getattr(prior, argument)) for argument in _PRIOR_ARGUMENTS[kind])]
+    return stored
+
+
+def _other_priors(kernel: kernels.Kernel, parameters: dict[str, Any]) -> dict[str, bytes]:
+    """The priors that are more than a name and some numbers."""
+    others = {}
+    for name, owner, prior, closure, _ in kernel.named_priors():
+        target = name.removesuffix("_prior")
+        if owner is kernel and "prior" not in parameters.get(target, {}):
+            is_usual = target in parameters and Hyperparameter(kernel, target).prior is prior
+            others[name] = cloudpickle.dumps((prior, target if is_usual else closure))
+    return others
+
+
+def _spread(stored: dict[str, Any], size: int, sources: list[int]) -> dict[str, Any]:
+    """Give each feature its parent's entry. GPyTorch lays out values by column as (..., 1, size)."""
+    if stored["value"].ndim < 2 or stored["value"].shape[-1] != size:
+        return stored
+
+    def pick(item: Any) -> Any:
+        return item[..., sources] if np.shape(item)[-1:] == (size,) else item
+
+    lists = {key: list(map(pick, stored[key])) for key in ("bounds", "prior") if key in stored}
+    return stored | lists | {"value": pick(stored["value"])}
 
 
 def _array(tensor: Tensor) -> np.typing.NDArray[np.float64]:
-    return tensor.detach().double().numpy().copy()
+    return tensor.detach().cpu().double().numpy().copy()

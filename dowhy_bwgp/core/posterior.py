@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from .bank import BANK_SIZE, CENTRAL, spaced_warps, split_draws
-from .component import Component
 from .conditioning import Conditioned, condition
+from .kernel_function import KernelFunction
 from .layers import Layers
 from .mixture import Mixture
 from .observations import Units
@@ -135,35 +135,34 @@ class Posterior:
 
     def mean(self, x: Tensor) -> Tensor:
         """A plain GP's posterior mean."""
-        gp = self._gp
-        return self.units.restore(gp.basis.features(self.units.x(x)) @ gp.mean_weights[-1])
+        features = self.gp.basis.features(self.units.x(x))
+        return self.units.restore(features @ self.mixture.components[0].mean_weights[-1])
 
     def variance(self, x: Tensor) -> Tensor:
         """A plain GP's posterior variance of f."""
-        gp = self._gp
-        features = gp.basis.features(self.units.x(x))
-        return ((features @ gp.root).square().sum(1) + gp.basis.remainder_variance(features)) * self.y_scale**2
+        gp, x = self.gp, self.units.x(x)
+        features = gp.basis.features(x)
+        return ((features @ gp.root).square().sum(1) + gp.basis.remainder_variance(x, features)) * self.y_scale**2
 
     def covariance(self, a: Tensor, b: Tensor) -> Tensor:
         """A plain GP's posterior covariance of f, (len(a), len(b))."""
-        basis, root = self._gp.basis, self._gp.root
+        basis, root = self.gp.basis, self.gp.root
         a, b = self.units.x(a), self.units.x(b)
         left, right = basis.features(a), basis.features(b)
-        remainder = basis.kernel.stationary(a, b) - left[:, basis.num_trend :] @ right[:, basis.num_trend :].T
-        return (remainder + (left @ root) @ (right @ root).T) * self.y_scale**2
+        return (basis.remainder_covariance(a, b, left, right) + (left @ root) @ (right @ root).T) * self.y_scale**2
 
     @property
     def noise_variance(self) -> float:
         """A plain GP's noise variance."""
-        return math.exp(2 * float(self._gp.warp_weights[-1, 0])) * self.y_scale**2
+        return math.exp(2 * float(self.mixture.components[0].warp_weights[-1, 0])) * self.y_scale**2
 
     def outside(self, x: Tensor) -> Tensor:
         """Whether the training rows fail to support an answer at each row of parents."""
         return map_rows(lambda x: torch.from_numpy(self._support.misses(x.numpy())), x.shape[1], self.units.x(x))
 
     def describe(self) -> str:
-        leading = self.mixture.components[0]
-        text = f"{int(self.weights.count_nonzero())} rows, {leading.basis.kernel.describe()} kernel"
+        functions = dict.fromkeys(part.function.describe() for part in self.mixture.components)
+        text = f"{int(self.weights.count_nonzero())} rows, {' or '.join(functions)}"
         if self.is_gaussian:
             return f"{text}, noise sd {math.sqrt(self.noise_variance):.3g}"
         counts: Counter[str] = Counter()
@@ -184,10 +183,12 @@ class Posterior:
         return self.units.y_scale
 
     @property
-    def _gp(self) -> Component:
-        if not self.is_gaussian:
+    def gp(self) -> KernelFunction:
+        """A plain GP's f."""
+        function = self.mixture.components[0].function
+        if not (self.is_gaussian and isinstance(function, KernelFunction)):
             raise ValueError("Only a plain GP has a posterior in closed form. Use `moments` for a warped one.")
-        return self.mixture.components[0]
+        return function
 
     @property
     def _warps(self) -> Tensor:

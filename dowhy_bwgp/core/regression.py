@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from .bank import balanced_normals
+from .bank import NUM_WARPS, balanced_normals
 from .basis import Basis, select_basis
-from .component import NUM_WARPS, Component
+from .component import Component
 from .hyperparameters import MIN_NOISE_VARIANCE, KernelTuner, with_noise
-from .kernels import KernelSpec
+from .kernel_function import KernelFunction
 from .layers import LOG_ROOT_TWO_PI
 from .mean_field import maximise_elbo
 from .network_warp import NetworkWarp
@@ -51,18 +51,12 @@ def regress(features: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tenso
     return (root @ (root.T @ projection)).T, root
 
 
-def smoothed(kernel: KernelSpec, data: Observations, targets: Tensor, precision: Tensor) -> Tensor:
-    """A GP's posterior mean at the rows, where one of weight one sees its target with this precision."""
-    features = select_basis(kernel, data.x, data.weights * precision, 0.3, len(data)).features(data.x)
-    return features @ regress(features, targets[:, None], data.weights * precision)[0][0]
-
-
 def fit_gp(data: Observations, settings: Settings, seed: int, previous: Tensor | None) -> Fit:
     tuner = KernelTuner(settings, data)
     tuned = tuner.search(data.x, data.lower, data.variances(1.0), known_noise(settings, data), previous)
     basis, means, root = _condition_gp(tuner, tuned.raw, tuned.noise_variance, data, data.lower[:, None])
     level = torch.tensor([[0.5 * math.log(tuned.noise_variance)]], dtype=DTYPE)
-    component = Component.build(basis, identity_warp(), level, means, root, tuned.raw, seed)
+    component = Component(KernelFunction.build(basis, root, tuned.raw, seed), identity_warp(), level, means, seed)
     return Fit([component], [0.0], torch.tensor(tuned.trace, dtype=DTYPE), tuned.converged)
 
 
@@ -77,6 +71,10 @@ def fit_network(
         )
     tuner = KernelTuner(settings, data)
     known = known_noise(settings, data)
+    if tuner.periods:
+        # Adam can neither find a period's narrow peak nor stay on it, so the periods are those of a plain GP.
+        tuner.move_to(tuner.search(data.x, data.lower, data.variances(1.0), known).raw)
+    held = {id(period.parameter.raw) for period in tuner.periods}
     log_noise = torch.tensor(math.log(known or 0.5), dtype=DTYPE, requires_grad=known is None)
     warp = NetworkWarp((data.x.shape[1], *network.hidden_dims), settings.bins or 8, network.bound, 0.0)
     floor = MIN_NOISE_VARIANCE if known is None else 0.0
@@ -97,7 +95,7 @@ def fit_network(
         draws=settings.draws_per_step or 16,
         learning_rate=settings.learning_rate or 0.03,
         generator=generator,
-        parameters=[*tuner.parameters, log_noise],
+        parameters=[*(p for p in tuner.parameters if id(p) not in held), log_noise],
     )
     normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, warp.size, seed + 1), (0, 0, 0, 1))
     weights = posterior.mean + posterior.scale * normals
@@ -108,7 +106,7 @@ def fit_network(
     basis, means, root = _condition_gp(tuner, tuner.raw(), noise_variance, data, latent)
     warp = replace(warp, log_noise_scale=0.5 * math.log(noise_variance))
     return Fit(
-        [Component.build(basis, warp, weights, means, root, tuner.raw(), seed)],
+        [Component(KernelFunction.build(basis, root, tuner.raw(), seed), warp, weights, means, seed)],
         [0.0],
         posterior.trace,
         posterior.converged,

@@ -20,6 +20,7 @@ class Settings:
 
     Attributes:
         warp: False gives a plain GP.
+        terms: Whether f is an average over sums of terms, unless there is a kernel. False takes the default kernel.
         kernel: Acts on standardised data, unless ``fit_hyperparameters`` is False. It is never changed.
         noise_variance: The known variance of the latent noise, in the target's units squared.
         fit_hyperparameters: False uses the kernel as given, in the data's own units, with a prior mean of zero.
@@ -31,6 +32,7 @@ class Settings:
     """
 
     warp: bool = True
+    terms: bool = True
     kernel: Kernel | None = None
     noise_variance: float | None = None
     fit_hyperparameters: bool = True
@@ -39,3 +41,7 @@ class Settings:
     steps: int | None = None
     learning_rate: float | None = None
     network: NetworkSettings | None = None
+
+    @property
+    def has_terms(self) -> bool:
+        return self.terms and self.kernel is None and self.fit_hyperparameters

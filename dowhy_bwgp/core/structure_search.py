@@ -1,97 +1,105 @@
 """Bayesian averaging over which parts the default warp has."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
 
-from .hyperparameters import KernelTuner, Tuned
+from .kernel_prior import KernelPrior
 from .mixture import Mixture
 from .observations import Observations, tamed
-from .regression import Fit, known_noise, smoothed
+from .regression import known_noise, regress
 from .settings import Settings
 from .structure_fit import FIXED_LEVEL, Fitter, Start, StructureFit
 from .structured_warp import HEAPS, LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
+from .terms.axes import compressed_parents
+from .terms.prior import TermPrior
 from .warp_design import design_warp
 
 Parts = tuple[str, ...]
 
 _ALL_PARTS = (HEAPS, OUTER, SCALE, SHAPE, VARYING_SHAPE)
 _LOG_PRIOR = {HEAPS: 0.0, OUTER: -1.5, SCALE: -1.0, SHAPE: -1.0, VARYING_SHAPE: -2.0}
-_SMALLEST_SHARE = 0.03
+SMALLEST_SHARE = 0.03
 _NO_NOISE = 1e-7
 # Up to this many cut points, the target is a scale whose levels need not be evenly spaced.
 _FEW_CUTS = 12
-# Structures are searched on the first rows. The leaders then move on to ten times as many, until all are used.
-_SEARCH_ROWS = 500
 _MANY_ROWS = 3000
-_FEW_ROWS, _ROWS_PER_HYPERPARAMETER, _NUM_KERNELS = 150, 10, 6
 _ROUNDS = (8, 8, 12)
 _LATER_ROUNDS = (8, 12)
 
 
-def fit_structures(
-    data: Observations, settings: Settings, generator: torch.Generator, seed: int, previous: Mixture | None
-) -> Fit:
-    """Fit the plausible structures, or only those of an earlier fit."""
-    tuner, weighted = KernelTuner(settings, data), data
-    if (data.kernel_weights <= 1).all() and (data.weights != 1).any():
-        # As for the kernel, repeats of a row would prove any chance bump in the noise.
-        data = replace(data, weights=torch.ones_like(data.weights))
-    full = design_warp(data, settings.bins or 15, generator)
-    required, optional = _available_parts(data, settings)
-    sizes = [len(data)]
-    while sizes[0] > _SEARCH_ROWS:
-        sizes.insert(0, max(sizes[0] // 10, 3 * _SEARCH_ROWS // 5))
-    first_rows = data.head(sizes[0])
-    start, level = _gaussian_start(first_rows, settings, tuner, previous.components[0].raw_kernel if previous else None)
-    if float(start.precision.median()) > 1 / _NO_NOISE and data.exact.any():
-        # Without noise there is nothing for a warp to shape.
-        optional = ()
-    fitter = Fitter(first_rows, tuner, level, generator)
-    if previous is None:
-        fits = _search(fitter, full, start, required, optional)
-    else:
+@dataclass(frozen=True)
+class Search:
+    """The structures of the warp that are still in the running under one prior of f, on the fitter's rows.
+
+    Attributes:
+        full: The warp with every part.
+        fits: Until the search has begun, only the fit with no optional part.
+    """
+
+    fitter: Fitter
+    full: StructuredWarp
+    start: Start
+    required: Parts
+    optional: Parts
+    fits: list[StructureFit]
+
+    @property
+    def leader(self) -> StructureFit:
+        return max(self.fits, key=_log_posterior)
+
+    @property
+    def log_shares(self) -> list[float]:
+        return torch.tensor(list(map(_log_posterior, self.fits)), dtype=torch.float64).log_softmax(0).tolist()
+
+    @staticmethod
+    def begin(
+        data: Observations, size: int, settings: Settings, prior: KernelPrior | TermPrior, generator: torch.Generator
+    ) -> "Search":
+        """The fit with no optional part, to the first rows."""
+        rows, (required, optional) = data[:size], _available_parts(data, settings)
+        start, level, freedom = _gaussian_start(rows, settings, prior)
+        inputs = (
+            compressed_parents(prior.catalogue.coordinates, data.x.shape[1]) if isinstance(prior, TermPrior) else None
+        )
+        full, fitter = (
+            design_warp(data, settings.bins or 15, inputs, freedom, generator),
+            Fitter(rows, level, generator),
+        )
+        if float(start.precision.median()) > 1 / _NO_NOISE and data.exact.any():
+            # Without noise there is nothing for a warp to shape.
+            optional = ()
+        base = fitter.fit(full.restricted(required), start, (8,) if rows.exact.all() else _ROUNDS)
+        if not rows.exact.all() and not rows.is_remote.any():
+            # The fit through the intervals' middles is only a rough guide.
+            start = base.start
+        return Search(fitter, full, start, required, optional, [base])
+
+    def explored(self, previous: Mixture | None) -> "Search":
+        """With the plausible structures, or only those of an earlier fit."""
+        return replace(self, fits=_explore(self, previous))
+
+    def grown(self, data: Observations, sizes: list[int]) -> "Search":
+        """Carried to the first so many rows, for each of the sizes in turn."""
+        fitter, fits, all_parts = self.fitter, self.fits, _ordered({*self.required, *self.optional})
+        for size in sizes:
+            fitter = replace(fitter, data=data[:size])
+            fits = _grow(fitter, self.full, _leaders(fits)[: 2 if size <= _MANY_ROWS else 1], all_parts)
+        return replace(self, fitter=fitter, fits=fits)
+
+    def settled(self) -> "Search":
+        return replace(self, fits=_leaders([self.fitter.settled(fit) for fit in _leaders(self.fits)]))
+
+
+def _explore(search: Search, previous: Mixture | None) -> list[StructureFit]:
+    """Try each part alone. If one helps, try the scale with the shape, and the whole warp."""
+    fitter, full, start, (base,) = search.fitter, search.full, search.start, search.fits
+    required, optional = search.required, search.optional
+    if previous is not None:
         known = [part.warp.parts for part in previous.components if isinstance(part.warp, StructuredWarp)]
         structures = dict.fromkeys(_ordered({*required, *(set(parts) & set(optional))}) for parts in known)
-        fits = [fitter.fit(full.restricted(parts), start, _LATER_ROUNDS) for parts in structures]
-    for size in sizes[1:]:
-        fitter = replace(fitter, data=data.head(size))
-        fits = _grow(fitter, full, _leaders(fits)[: 2 if size <= _MANY_ROWS else 1], _ordered({*required, *optional}))
-    fits = _leaders([fitter.settled(fit) for fit in _leaders(fits)])
-    converged, groups = all(fit.approximation.converged for fit in fits), [[fit] for fit in fits]
-    first_trace, log_weights = fits[0].trace, [_log_posterior(fit) for fit in fits]
-    if _kernel_is_in_doubt(data, settings, tuner) and optional:
-        leading, *others = (_NUM_KERNELS * torch.tensor(log_weights).softmax(0)).tolist()
-        counts = [max(1, math.floor(leading)), *map(math.ceil, others)]
-        groups = list(map(fitter.under_sampled_kernels, fits, counts))
-    fits = [fit for group in groups for fit in group]
-    log_weights = [
-        total - math.log(len(group)) for total, group in zip(log_weights, groups, strict=True) for _ in group
-    ]
-    if weighted is not data:
-        fitter = replace(fitter, data=weighted, learns_spreads=False)
-        fits = list(map(fitter.with_weights, fits))
-    components, refinements = zip(*(fitter.finish(fit, settings, seed) for fit in fits), strict=True)
-    trace = torch.cat([torch.tensor(first_trace, dtype=torch.float64), refinements[0].trace])
-    return Fit(list(components), log_weights, trace, converged and refinements[0].converged)
-
-
-def _kernel_is_in_doubt(data: Observations, settings: Settings, tuner: KernelTuner) -> bool:
-    """Whether there are so few rows that the best hyperparameters would explain some of the noise.
-
-    A user's kernel may have no prior to draw from.
-    """
-    return settings.kernel is None and len(data) <= min(_FEW_ROWS, _ROWS_PER_HYPERPARAMETER * len(tuner.initial))
-
-
-def _search(fitter: Fitter, full: StructuredWarp, start: Start, required: Parts, optional: Parts) -> list[StructureFit]:
-    """Try each part alone. If one helps, try the scale with the shape, and the whole warp."""
-    base = fitter.fit(full.restricted(required), start, (8,) if fitter.data.exact.all() else _ROUNDS)
-    if not fitter.data.exact.all() and not fitter.data.is_remote.any():
-        # The GP through the intervals' middles is only a rough guide.
-        start = base.start
+        return [fitter.fit(full.restricted(parts), start, _LATER_ROUNDS) for parts in structures]
     singles = {
         part: fitter.fit(full.restricted(_ordered({*required, part})), start, _LATER_ROUNDS)
         for part in optional
@@ -119,7 +127,7 @@ def _grow(fitter: Fitter, full: StructuredWarp, leaders: list[StructureFit], all
     if len(fitter.data) <= 10 * _MANY_ROWS:
         starts[best] = fitter.retuned(fitter.fit(full.restricted(best), starts[best], _ROUNDS[:1]), thoroughly=True)
         if OUTER not in best:
-            starts = {parts: replace(start, raw_kernel=starts[best].raw_kernel) for parts, start in starts.items()}
+            starts = {parts: replace(start, prior=starts[best].prior) for parts, start in starts.items()}
     fits = {parts: fitter.fit(full.restricted(parts), start, _ROUNDS[-1:]) for parts, start in starts.items()}
     if all_parts not in fits:
         fits[all_parts] = fitter.fit(full.restricted(all_parts), fits[best].start, _ROUNDS[-1:])
@@ -142,15 +150,13 @@ def _available_parts(data: Observations, settings: Settings) -> tuple[Parts, Par
 
 
 def _gaussian_start(
-    data: Observations, settings: Settings, tuner: KernelTuner, previous: Tensor | None
-) -> tuple[Start, tuple[float, float]]:
-    """A plain GP through the rows, with remote values pulled in, and the prior for the log noise scale."""
-    known = known_noise(settings, data)
-    targets, variances = tamed(data.points), data.variances(1.0)
-    tuned = tuner.search(data.x, targets, variances, known, previous)
-    if settings.warp and settings.kernel is None and settings.fit_hyperparameters:
-        tuned = tuner.try_quadratic(tuned, data.x, targets, variances, learn_noise=known is None)
-    noise_variance = known or tuned.noise_variance + data.unseen_variance * _unexplained(tuned, targets)
+    data: Observations, settings: Settings, prior: KernelPrior | TermPrior
+) -> tuple[Start, tuple[float, float], float]:
+    """A fit with normal noise, with remote values pulled in, the prior for the log noise scale, and its freedom."""
+    known, targets = known_noise(settings, data), tamed(data.points)
+    prior, noise_variance = prior.first_fit(data, targets, known)
+    if known is None:
+        noise_variance += data.unseen_variance * min(1.0, noise_variance / max(float(targets.var()), 1e-300))
     level = (0.5 * math.log(noise_variance), 3.0 if known is None else FIXED_LEVEL)
     if not data.exact.any() and known is None:
         # Intervals say little about the noise when they are wide, and one cut point says nothing.
@@ -159,13 +165,10 @@ def _gaussian_start(
     elif noise_variance < _NO_NOISE:
         level = (level[0], FIXED_LEVEL)
     precision = 1 / data.variances(noise_variance)
-    latent = smoothed(tuner.spec(tuned.raw), data, targets, precision)
-    return Start(tuned.raw, latent, precision, {LEVEL: targets.new_tensor([level[0]])}, {}), level
-
-
-def _unexplained(tuned: Tuned, targets: Tensor) -> float:
-    """The share of the targets' variance that is noise."""
-    return min(1.0, tuned.noise_variance / max(float(targets.var()), 1e-300))
+    features = prior.basis(data.x, data.weights * precision).features(data.x)
+    means, root = regress(features, targets[:, None], data.weights * precision)
+    start = Start(prior, features @ means[0], precision, {LEVEL: targets.new_tensor([level[0]])}, {})
+    return start, level, len(root) - float(root.square().sum())
 
 
 def _ordered(parts: set[str]) -> Parts:
@@ -179,4 +182,4 @@ def _log_posterior(fit: StructureFit) -> float:
 def _leaders(fits: list[StructureFit]) -> list[StructureFit]:
     """The fits that hold a share worth keeping, best first."""
     fits = sorted(fits, key=_log_posterior, reverse=True)
-    return [fit for fit in fits if _log_posterior(fit) >= _log_posterior(fits[0]) + math.log(_SMALLEST_SHARE)]
+    return [fit for fit in fits if _log_posterior(fit) >= _log_posterior(fits[0]) + math.log(SMALLEST_SHARE)]

@@ -14,6 +14,7 @@ from torch.nn.functional import softplus
 from .layers import Layers
 from .spline import Spline, cumulative
 from .tensors import project
+from .terms.dictionary import Dictionary
 
 # The parts that a warp may have. Each also names the block of weights at its heart.
 OUTER, SCALE, SHAPE, VARYING_SHAPE = "target spline", "noise scale", "noise shape", "varying noise shape"
@@ -50,8 +51,9 @@ class HiddenLayer:
     """Unit j is ``gains[j] * cos(frequencies[j] · t + phases[j]) - offsets[j]``, where t is x squashed into ±REACH.
 
     Beyond the data, which run from `lowest` to `highest`, these units level off: their outputs are logs, so a trend
-    that ran on would give absurd draws. One more unit for each parent is zero within the data and tends to ±1
-    outside. No training row informs its weight, so it makes the doubt grow there.
+    that ran on would give absurd draws. One more unit for each parent is zero within the data, and tends to
+    minus ``drifts[0]`` below them and to ``drifts[1]`` above. No training row informs its weight, so it makes the doubt
+    grow there. `inputs` maps the parents first, if some are compressed.
     """
 
     frequencies: Tensor
@@ -60,14 +62,18 @@ class HiddenLayer:
     offsets: Tensor
     lowest: Tensor
     highest: Tensor
+    drifts: Tensor
+    inputs: Dictionary | None = None
 
     def __call__(self, x: Tensor, margin: float = 0.0) -> Tensor:
         """The units (n, units + d). Trends run on for at most `margin` standard deviations beyond the data."""
+        x = x if self.inputs is None else self.inputs.features(x)
         inside = x.clamp(self.lowest, self.highest)
         followed = inside + margin * torch.tanh((x - inside) / margin) if margin else inside
         squashed = REACH * torch.tanh(followed / REACH)
         waves = torch.addmm(self.phases, squashed, self.frequencies.T).cos_().mul_(self.gains).sub_(self.offsets)
-        return torch.cat([waves, (x - inside).tanh_()], 1)
+        drifts = torch.where(x < inside, self.drifts[0], self.drifts[1])
+        return torch.cat([waves, (x - inside).tanh_() * drifts], 1)
 
 
 @dataclass(frozen=True)
@@ -144,7 +150,9 @@ class StructuredWarp:
             if VARYING_SHAPE in self.parts:
                 log_widths = log_widths + torch.cat([outputs[mode] for mode in MODES], -1) @ self.shape_modes
             shape = self._shape(log_widths)
-        return Layers(location, log_scale[..., 0], outer, shape)
+        return Layers(
+            location, log_scale[..., 0], outer, shape, drift=outputs[BEYOND][..., 0] if BEYOND in outputs else None
+        )
 
     def layers(self, x: Tensor, location: Tensor, weights: Tensor, index: Tensor) -> Layers:
         return self.assemble(location, self.outputs(self.activations(x), weights, index))

@@ -45,11 +45,13 @@ class Tails:
         slopes = excess.new_tensor([self.reach / 3, self.noise_scale])[is_outlier.long()]
         return ordinary + rest / self.noise_scale, -slopes.log()
 
-    def fence(self, median: Tensor, is_upper: Tensor) -> Tensor:
-        """The value at which the warp ends, unless its noise reaches LAST_NOISE first."""
-        return torch.where(
-            is_upper, median.clamp(min=self.lowest) + self.reach, median.clamp(max=self.highest) - self.reach
-        )
+    def fence(self, median: Tensor, is_upper: Tensor, drift: Tensor) -> Tensor:
+        """The value at which the warp ends, unless its noise reaches LAST_NOISE first.
+
+        Where the log scale has drifted up beyond the data, the reach grows with it.
+        """
+        reach = self.reach * drift.clamp(0, 1.5).exp()
+        return torch.where(is_upper, median.clamp(min=self.lowest) + reach, median.clamp(max=self.highest) - reach)
 
     def may_hold(self, y: Tensor, noise: Tensor) -> Tensor:
         """A quick test that every value beyond the end of the warp passes."""

@@ -25,8 +25,11 @@ from .structured_warp import (
     StructuredWarp,
 )
 from .tensors import DTYPE
+from .terms.dictionary import Dictionary
 
 _SAMPLE_ROWS = 5000
+# The doubt about the log of a noise scale beyond the data, where it shows no trend at their edge.
+_LEAST_DRIFT = 0.25
 
 
 class _Unit(NamedTuple):
@@ -41,17 +44,21 @@ def identity_warp() -> StructuredWarp:
     """No warp: its one weight is the log of the noise's standard deviation."""
     nothing = torch.zeros(0, dtype=DTYPE)
     level = _constant_block(LEVEL, None, [torch.ones(1, 1, dtype=DTYPE)])
-    return StructuredWarp((), (level,), HiddenLayer(*[nothing] * 6), nothing, nothing, nothing, 0.0, 0.0)
+    hidden = HiddenLayer(nothing, nothing, nothing, nothing, nothing, nothing, nothing)
+    return StructuredWarp((), (level,), hidden, nothing, nothing, nothing, 0.0, 0.0)
 
 
-def design_warp(data: Observations, bins: int, generator: torch.Generator) -> StructuredWarp:
-    """The warp with every part."""
-    x = data.x[:_SAMPLE_ROWS]
+def design_warp(
+    data: Observations, bins: int, inputs: Dictionary | None, freedom: float, generator: torch.Generator
+) -> StructuredWarp:
+    """The warp with every part, for an f with so many degrees of freedom."""
+    x = data.x if inputs is None else inputs.features(data.x)
     parents = torch.tensor(data.free_columns or [0])
-    units = _hidden_units(x, parents, data.num_varying, generator)
+    units = _hidden_units(x[:_SAMPLE_ROWS], parents, data.num_varying, generator)
     phases, gains = torch.tensor([(unit.phase, unit.gain) for unit in units], dtype=DTYPE).T.contiguous()
     frequencies = torch.stack([unit.frequency for unit in units])
-    hidden = HiddenLayer(frequencies, phases, gains, torch.zeros_like(gains), data.x.amin(0), data.x.amax(0))
+    drifts = x.new_zeros(2, x.shape[1])
+    hidden = HiddenLayer(frequencies, phases, gains, torch.zeros_like(gains), x.amin(0), x.amax(0), drifts, inputs)
     spacing = torch.linspace(-1, 1, max(bins, 3) + 1, dtype=DTYPE)
     noise_knots = 3.5 * (0.55 * spacing + 0.45 * spacing**3)
     middles = (noise_knots[1:] + noise_knots[:-1]) / 2
@@ -76,13 +83,32 @@ def design_warp(data: Observations, bins: int, generator: torch.Generator) -> St
     return StructuredWarp(
         (HEAPS, OUTER, SCALE, SHAPE, VARYING_SHAPE),
         tuple(block for block in blocks if len(block.groups)),
-        replace(hidden, offsets=hidden(x)[:, : len(units)].mean(0)),
+        replace(hidden, offsets=hidden(data.x[:_SAMPLE_ROWS])[:, : len(units)].mean(0)),
         target_knots,
         noise_knots,
         modes,
-        blur=min(math.sqrt(8 / min(data.total_weight, 1e6)), 0.5),
+        blur=min(math.sqrt((8 + freedom) / min(data.total_weight, 1e6)), 0.5),
         least_slope=min(0.02 + 3 / data.total_weight, 0.5),
     )
+
+
+def with_drifts(warp: StructuredWarp, weights: Tensor, data: Observations) -> StructuredWarp:
+    """The warp whose noise scale is as doubtful beyond each edge of the data as it is steep towards that edge.
+
+    A weight of one carries the trend on, by 0.6 of what it gains over a standard deviation of the parent.
+    """
+    if SCALE not in warp.parts:
+        return warp
+    x, hidden, drifts = data.x[:_SAMPLE_ROWS], warp.hidden, warp.hidden.drifts.clone()
+    stations = x.quantile(x.new_tensor([0, 0.15, 0.85, 1]), 0)
+    places = stations if hidden.inputs is None else hidden.inputs.features(stations)
+    for parent in data.free_columns:
+        rows = x.median(0).values.repeat(4, 1)
+        rows[:, parent] = stations[:, parent]
+        log_scales = warp.layers(rows, rows[:, :1], weights[None], torch.tensor([[0]])).log_scale[:, 0]
+        slopes = log_scales.diff()[::2] / places[:, parent].diff()[::2].clamp(min=0.25)
+        drifts[:, parent] = (_LEAST_DRIFT**2 + (0.6 * slopes) ** 2).sqrt().clamp(max=1).copysign(slopes)
+    return replace(warp, hidden=replace(hidden, drifts=drifts))
 
 
 def _furthest_score(data: Observations) -> float:

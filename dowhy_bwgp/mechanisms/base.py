@@ -42,6 +42,9 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     the fit, and gets a missing answer from every query.
     """
 
+    # Whether f is an average over sums of terms, where the user gave no kernel.
+    _has_terms = True
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._schema: Schema | None = None
@@ -53,7 +56,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """Tell whether this target gets a warp, or a plain GP."""
 
     def _settings(self, schema: Schema) -> Settings:
-        return self._options.settings(self._has_warp(schema.target), schema.owners)
+        return self._options.settings(self._has_warp(schema.target), self._has_terms, schema.owners)
 
     def _guess_target(self, targets: Values) -> Column:
         """Describe a target that no assignment has seen."""

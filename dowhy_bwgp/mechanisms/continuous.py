@@ -25,6 +25,8 @@ class GPMechanism(PosteriorMechanism):
         keep_wild_values: If True, targets far beyond all others are fitted like the rest, and not set aside.
     """
 
+    _has_terms = False
+
     def __init__(
         self,
         *,
@@ -49,7 +51,9 @@ class BWGPMechanism(PosteriorMechanism):
     data can confirm.
 
     Args:
-        kernel, noise_variance, fit_hyperparameters, keep_wild_values: As for `GPMechanism`.
+        kernel: As for `GPMechanism`. Without one, f is an average over sums of lines, curves, steps, waves and
+            interactions.
+        noise_variance, fit_hyperparameters, keep_wild_values: As for `GPMechanism`.
         bins: The number of bins in the spline.
         draws_per_step: The number of Monte Carlo draws in each step's estimate of the ELBO.
         steps: The number of optimisation steps.

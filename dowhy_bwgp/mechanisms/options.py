@@ -38,7 +38,7 @@ class Options:
         if widths is not None and not (isinstance(widths, tuple) and widths and all(_is_whole(w, 1) for w in widths)):
             raise ValueError(f"hidden_dims must list the layers' widths, such as (10, 10), but got {widths!r}.")
 
-    def settings(self, warp: bool, owners: Sequence[int]) -> Settings:
+    def settings(self, warp: bool, terms: bool, owners: Sequence[int]) -> Settings:
         """Return the core's settings for features that encode these parents.
 
         Any option of the paper's network selects the paper's recipe.
@@ -48,7 +48,7 @@ class Options:
         network = {name: given.pop(name) for name in ("hidden_dims", "bound", "prior_variance") if name in given}
         if self.kernel is not None:
             given["kernel"] = kernel_from_plain(kernel_on_features(self.kernel, owners))
-        return Settings(warp=warp, network=NetworkSettings(**network) if network else None, **given)
+        return Settings(warp=warp, terms=terms, network=NetworkSettings(**network) if network else None, **given)
 
     def describe(self) -> list[str]:
         """List the options that differ from the defaults."""

@@ -15,6 +15,8 @@ def upgraded_mechanism(state: Plain) -> Plain:
             "wild_values": (),
         }
         schema = state["schema"] and _schema_from_1(state["schema"])
+        if kernel := state["options"].get("kernel"):
+            state = state | {"options": state["options"] | {"kernel": _kernel_from_1(kernel)}}
         state = state | {"schema": schema, "fit": fit, "new_labels": [], "attributes": {}}
     return state
 
@@ -22,6 +24,14 @@ def upgraded_mechanism(state: Plain) -> Plain:
 def upgraded_root(state: Plain) -> Plain:
     """Return a root's stored state in the present format."""
     return state | {"column": _column_from_1(state["column"]), "weights": None} if state["format"] == 1 else state
+
+
+def _kernel_from_1(kernel: Plain) -> Plain:
+    """Each kernel of format 1 has at most one parameter."""
+    rest = kernel | {"parts": list(map(_kernel_from_1, kernel.get("parts", [])))}
+    stored = {key: rest.pop(key) for key in ("value", "bounds", "learnt", "prior") if key in kernel}
+    name = {"LinearKernel": "variance", "ScaleKernel": "outputscale"}.get(kernel["name"], "lengthscale")
+    return rest | {"parameters": {name: stored} if stored else {}}
 
 
 def _column_from_1(column: Plain) -> Plain:
@@ -49,13 +59,15 @@ def _model_from_1(model: Plain) -> Plain:
 
 def _posterior_from_1(posterior: Plain) -> Plain:
     """Format 1 is the present model with rows of weight one, and no bounds on the warp."""
-    components = [
-        component | {"tails": None, "warp": _warp_from_1(component["warp"])}
-        for component in posterior["mixture"]["components"]
-    ]
+    components = list(map(_component_from_1, posterior["mixture"]["components"]))
     weights = {"tensor": np.ones(len(posterior["x"]["tensor"]))}
     return posterior | {"mixture": posterior["mixture"] | {"components": components}, "weights": weights}
 
 
-def _warp_from_1(warp: Plain) -> Plain:
-    return warp | {"least_slope": 0.0} if warp["record"] == "StructuredWarp" else warp
+def _component_from_1(component: Plain) -> Plain:
+    rest, warp = dict(component), component["warp"]
+    function = {name: rest.pop(name) for name in ("basis", "root", "frequencies", "amplitudes", "raw_kernel")}
+    if warp["record"] == "StructuredWarp":
+        drifts = {"tensor": np.ones((2, len(warp["hidden"]["lowest"]["tensor"])))}
+        warp = warp | {"least_slope": 0.0, "hidden": warp["hidden"] | {"drifts": drifts, "inputs": None}}
+    return rest | {"function": {"record": "KernelFunction"} | function, "warp": warp, "tails": None}

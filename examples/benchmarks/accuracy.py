@@ -23,8 +23,10 @@ SUITES = {
     "further": (FURTHER_CASES, 250, 5),
     "rank-changing": (RANK_CHANGING_CASES, 250, 5),
     "graphs": (GRAPH_CASES, 250, 5),
-    "small": (MAIN_CASES, 50, 5),
-    "large": (MAIN_CASES, 2500, 2),
+    "5-rows": (MAIN_CASES, 5, 10),
+    "15-rows": (MAIN_CASES, 15, 10),
+    "50-rows": (MAIN_CASES, 50, 20),
+    "2500-rows": (MAIN_CASES, 2500, 8),
 }
 # The paper's recipe takes minutes a fit, so it runs in the main suite alone, and on fewer seeds.
 PAPER_SEEDS = 1

@@ -180,7 +180,9 @@ def treatment(rng, effect_size, variation, selection):
 
 def graph(rng):
     parents = {"b": ["a"], "c": ["a", "b"], "y": ["c", "b"]}
-    mechanisms = {node: random_mechanism(rng, random_surface(rng, len(own)), (0.3, 0.7)) for node, own in parents.items()}
+    mechanisms = {
+        node: random_mechanism(rng, random_surface(rng, len(own)), (0.3, 0.7)) for node, own in parents.items()
+    }
 
     def simulate(root, noise):
         rows = pd.DataFrame({"a": root})

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from dowhy import gcm
 from recourse_report import report
-from recourse_runs import METHODS, measure, race_grid_search, refit_bwgp, repeat_oracle
+from recourse_runs import METHODS, measure, race_grid_search, repeat_oracle
 from recourse_settings import SETTINGS, fit_model, make_task
 from threadpoolctl import threadpool_limits
 
@@ -25,9 +25,7 @@ from threadpoolctl import threadpool_limits
 RACES = {"linear": 2, "non-linear": 2, "non-additive": 2}
 # The oracle is repeated on other data, to show how much its cost depends on the draw.
 ORACLE_REPEATS = 5
-# All individuals of a run share one fit, and so its errors. Further fits show the validity to expect on average.
-REFITS = {"loan-logistic": 8}
-RUNS = [*METHODS, "repeat", "refit", "race"]
+RUNS = [*METHODS, "repeat", "race"]
 
 
 def parse(arguments):
@@ -56,8 +54,6 @@ def main(arguments=None):
     def run(setting, method, number):
         if method == "repeat":
             return repeat_oracle(setting, options.seed + number, max(options.individuals // 2, 1))
-        if method == "refit":
-            return refit_bwgp(setting, options.seed + 1 + number, max(options.individuals // 5, 1))
         model = model_of(setting, "bwgp" if method == "race" else METHODS[method].model)
         gcm.util.general.set_random_seed(options.seed)
         if method == "race":
@@ -65,7 +61,7 @@ def main(arguments=None):
         return measure(METHODS[method], model, task_of(setting))
 
     for setting, method in itertools.product(options.settings, options.methods):
-        counts = {"race": RACES.get(setting, 0), "refit": REFITS.get(setting, 0), "repeat": ORACLE_REPEATS}
+        counts = {"race": RACES.get(setting, 0), "repeat": ORACLE_REPEATS}
         for number in range(counts.get(method, 1)):
             path = options.results / setting / (f"{method}.json" if method in METHODS else f"{method}-{number}.json")
             if not path.exists() and time.process_time() < deadline:

@@ -28,8 +28,6 @@ def report(folder: Path) -> str:
     tables = {f"{setting}, facts from the training rows": paper_rows(records, setting) for setting in settings}
     tables["The oracle against the paper's"] = oracle_rows(records)
     tables["Fresh facts: valid (%) at a multiple of the oracle's cost"] = fresh_rows(records, settings)
-    tables["Stated confidence, on fresh facts"] = confidence_rows(records)
-    tables["The BW-GP over further training sets: valid (%)"] = refit_rows(records)
     tables["Seconds per individual"] = speed_rows(records, settings)
     tables["Against the grid search"] = race_rows(records)
     return "\n\n".join(f"### {title}\n\n{markdown_table(rows)}" for title, rows in tables.items() if rows)
@@ -106,42 +104,6 @@ def fresh_rows(records: dict, settings: list[str]) -> list[dict]:
                 multiple = cost_multiple(record, records.get((setting, "fresh-oracle")))
                 row[setting] = f"{100 * np.mean(record['valid']):.0f} at {multiple}"
             rows.append({**row, "Mean valid": f"{100 * np.mean([np.mean(r['valid']) for r in fresh.values()]):.1f}"})
-    return rows
-
-
-def confidence_rows(records: dict) -> list[dict]:
-    rows = []
-    for level in (0.8, 0.95):
-        for setting in SETTINGS:
-            if (record := records.get((setting, f"confidence-{level}"))) and any(found := record["found"]):
-                stated = np.array(record["success_probability"])[found].mean()
-                rows.append(
-                    {
-                        "confidence": level,
-                        "Setting": setting,
-                        "Found (%)": f"{100 * np.mean(found):.0f}",
-                        "Mean success_probability (%)": f"{100 * stated:.1f}",
-                        "Really succeed (%)": f"{100 * np.array(record['valid'])[found].mean():.0f}",
-                        "× oracle": cost_multiple(record, records.get((setting, "fresh-oracle"))),
-                    }
-                )
-    return rows
-
-
-def refit_rows(records: dict) -> list[dict]:
-    rows = []
-    for setting in SETTINGS:
-        refits = [run for (name, method), run in sorted(records.items()) if name == setting and "refit" in method]
-        for goal in refits[0] if len(refits) > 1 else []:
-            shares = 100 * np.array([run[goal] for run in refits])
-            rows.append(
-                {
-                    "Setting": setting,
-                    "Constraint": goal.replace("fresh-bwgp", "lower bound").replace("-", "="),
-                    "Mean ± s.e.": f"{shares.mean():.1f} ± {shares.std(ddof=1) / np.sqrt(len(shares)):.1f}",
-                    "Each training set": ", ".join(f"{share:.0f}" for share in shares),
-                }
-            )
     return rows
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from dowhy import gcm
-from recourse_settings import Task, fit_model, make_task
+from recourse_settings import Task, make_task
 from scipy.spatial.distance import cdist, pdist
 
 import dowhy_bwgp as bwgp
@@ -33,12 +33,11 @@ METHODS = {
     **{name: Method(name) for name in ("oracle", "linear", "dowhy", "gp", "bwgp")},
     **{f"cate-{name}": Method(name, noise_correlation=0.0) for name in ("oracle", "gp", "bwgp")},
     **{f"fresh-{name}": Method(name, "fresh") for name in ("oracle", "linear", "dowhy", "gp", "bwgp")},
-    **{f"confidence-{level}": Method("bwgp", "fresh", confidence=level) for level in (0.8, 0.95)},
 }
 
 
 def measure(method: Method, model, task: Task) -> dict:
-    return measure_recourse(method, model, task) | ({} if method.confidence else measure_mmd(method, model, task))
+    return measure_recourse(method, model, task) | measure_mmd(method, model, task)
 
 
 def measure_recourse(method: Method, model, task: Task) -> dict:
@@ -151,14 +150,6 @@ def repeat_oracle(setting: str, seed: int, individuals: int) -> dict:
     task = make_task(setting, seed, individuals)
     record = measure_recourse(METHODS["oracle"], task.scm.causal_model(), task)
     return {"cost": np.array(record["cost"])[record["valid"]].mean(), "grid_cost": np.nanmean(true_grid_costs(task))}
-
-
-def refit_bwgp(setting: str, seed: int, individuals: int) -> dict:
-    """The BW-GP's validity on fresh facts under each constraint, with new data and a new classifier."""
-    task = make_task(setting, seed, individuals)
-    model = fit_model("bwgp", task, seed)
-    names = ("fresh-bwgp", "confidence-0.8", "confidence-0.95")
-    return {name: np.mean(measure_recourse(METHODS[name], model, task)["valid"]) for name in names}
 
 
 def race_grid_search(model, task: Task, position: int) -> dict:

@@ -18,7 +18,9 @@ def rows(count, dims=2, noise=0.3):
 
 
 def fit(x, y, **settings):
-    return fit_posterior(torch.tensor(x), torch.tensor(y), torch.tensor(y), Settings(warp=False, **settings), seed=0)
+    return fit_posterior(
+        torch.tensor(x), torch.tensor(y), torch.tensor(y), Settings(warp=False, terms=False, **settings), seed=0
+    )
 
 
 def scaled(base, length, variance):
@@ -52,7 +54,7 @@ def test_inducing_points_agree_with_the_exact_posterior():
     x, y = rows(3200)
     ours, theirs = twin_kernels(2.5)
     posterior = fit(x, y, kernel=ours, noise_variance=0.09, fit_hyperparameters=False)
-    assert len(posterior.mixture.components[0].basis.anchors) < len(x)
+    assert len(posterior.gp.basis.anchors) < len(x)
     points = 3 + np.random.default_rng(1).normal(size=(40, 2))
     mean, sd = GaussianProcessRegressor(theirs, alpha=0.09, optimizer=None).fit(x, y).predict(points, return_std=True)
     assert (np.abs(posterior.mean(torch.tensor(points)).numpy() - mean) < 0.02 * sd).all()
@@ -109,14 +111,12 @@ def test_a_fit_obeys_bounds_and_leaves_the_kernel_alone():
     kernel = kernels.ScaleKernel(kernels.RBFKernel(lengthscale_constraint=constraints.Interval(3.0, 4.0)))
     posterior = fit(*rows(80), kernel=kernel)
     assert kernel.base_kernel.lengthscale.item() == 3.5
-    assert 3 <= 1 / posterior.mixture.components[0].basis.kernel.terms[0].inverse_lengths[0] < 3.2
+    assert 3 <= 1 / posterior.gp.basis.kernel.terms[0].inverse_lengths[0] < 3.2
 
 
 @pytest.mark.parametrize(
     ("kernel", "message"),
     [
-        (kernels.PeriodicKernel(), "but got PeriodicKernel"),
-        (kernels.RBFKernel() * kernels.LinearKernel(), "but got ProductKernel"),
         (kernels.RBFKernel(ard_num_dims=3), "ard_num_dims=3, but acts on 2"),
         (kernels.RBFKernel(active_dims=[2]), "there are 2 parent columns"),
     ],
@@ -151,7 +151,7 @@ class Tilted(priors.NormalPrior):
 def test_any_prior_holds_the_lengths_where_it_has_mass(prior, low, high):
     kernel = kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=2, lengthscale_prior=prior))
     posterior = fit(*rows(80), kernel=kernel_from_plain(pickle.loads(pickle.dumps(kernel_to_plain(kernel)))))
-    lengths = 1 / posterior.mixture.components[0].basis.kernel.terms[0].inverse_lengths
+    lengths = 1 / posterior.gp.basis.kernel.terms[0].inverse_lengths
     assert posterior.converged
     assert ((low <= lengths) & (lengths <= high)).all()
 
@@ -161,7 +161,7 @@ def test_a_prior_on_a_function_of_the_parameters():
     kernel.register_prior(
         "ratio_prior", priors.NormalPrior(2.0, 0.001), lambda k: k.lengthscale[0, 0] / k.lengthscale[0, 1]
     )
-    inverse_lengths = fit(*rows(80), kernel=kernel).mixture.components[0].basis.kernel.terms[0].inverse_lengths
+    inverse_lengths = fit(*rows(80), kernel=kernel).gp.basis.kernel.terms[0].inverse_lengths
     assert inverse_lengths[1] / inverse_lengths[0] == pytest.approx(2, abs=0.05)
 
 

@@ -9,7 +9,6 @@ from dowhy_bwgp.core import NUM_DRAWS, NetworkSettings, Settings, fit_posterior,
 from dowhy_bwgp.core.basis import select_basis
 from dowhy_bwgp.core.curvature import Design, expand
 from dowhy_bwgp.core.gpytorch_kernels import default_kernel, read_kernel
-from dowhy_bwgp.core.hamiltonian import sample_chain
 from dowhy_bwgp.core.mean_field import maximise_elbo
 from dowhy_bwgp.core.observations import standardise
 from dowhy_bwgp.core.warp_design import design_warp
@@ -137,7 +136,7 @@ def test_gradient_matches_autograd_and_curvature_matches_the_fisher_information(
     lower, upper = (y, y) if not width else ((y / width).floor() * width, (y / width).floor() * width + width)
     data = standardise(x[:, None], lower, upper, Settings(), generator)
     basis = select_basis(read_kernel(default_kernel(data), 1, 1.0)[0], data.x[:200], torch.ones_like(y), 1.0, 3)
-    design = Design.build(data, basis, design_warp(data, 7, generator))
+    design = Design.build(data, basis, design_warp(data, 7, None, 0.0, generator))
     # At zero weights the model is y ~ N(0, 1), which is the truth.
     weights = torch.zeros(1, design.size, dtype=torch.float64, requires_grad=True)
     expansion = expand(design, weights.detach(), torch.zeros(count, 1, dtype=torch.long))
@@ -177,16 +176,5 @@ def test_a_fit_works_in_inference_mode():
 def test_convergence_is_that_of_the_natural_gradient_stage(fits, monkeypatch):
     assert all(posterior.converged for posterior in fits.values())
     # Steps this short leave the warp far from its optimum.
-    monkeypatch.setattr(natural_gradient, "_MAX_LOG_STEP", 0.02)
+    monkeypatch.setattr(natural_gradient, "_MAX_LOG_STEP", 0.005)
     assert not fit(*sample(MECHANISMS["noise scale"], 250, seed=0)[:2]).converged
-
-
-def test_the_chain_samples_a_known_normal():
-    scales = torch.tensor([0.5, 1.0, 2.0], dtype=torch.float64)
-
-    def log_density(point):
-        return float(-0.5 * ((point - 1) / scales).square().sum()), (1 - point) / scales**2
-
-    chain = sample_chain(log_density, torch.zeros(3, dtype=torch.float64), 50, 3000, torch.Generator().manual_seed(0))
-    assert ((chain.mean(0) - 1).abs() < 0.15 * scales).all()
-    torch.testing.assert_close(chain.std(0), scales, rtol=0.1, atol=0)

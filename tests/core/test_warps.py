@@ -24,7 +24,7 @@ def random_layers(kind, x):
         warp = NetworkWarp((2, 10, 10), bins=8, bound=3.0, log_noise_scale=-0.5)
     else:
         y, generator = normals(len(x), seed=1).exp(), torch.Generator().manual_seed(0)
-        warp = design_warp(standardise(x, y, y, Settings(), generator), 15, generator)
+        warp = design_warp(standardise(x, y, y, Settings(), generator), 15, None, 0.0, generator)
     index = torch.arange(5).expand(len(x), 5)
     return warp.layers(x, normals(len(x), 5, seed=2), 0.3 * normals(5, warp.size, seed=3), index)
 

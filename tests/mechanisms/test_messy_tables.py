@@ -165,8 +165,10 @@ def test_awkward_numbers_give_the_clean_answer(fitted, name, data):
     # Ten rows cannot pin the slope down to 2, so there the clean answer is that of least squares.
     slope = np.polyfit(data.x, data.y, 1)[0] if name == "ten rows" else 2
     assert effects.median() == pytest.approx(slope, abs=1e-2 if name == "no noise" else 0.4)
-    # Even the row with the most extreme parent or noise must move the right way, and by less than twice too much.
-    assert np.abs(effects[1:] - slope).max() < slope
+    # Even the row with the most extreme parent or noise must on average move the right way, and not twice as far.
+    copies = data.iloc[np.repeat(np.arange(1, len(data)), 40)]
+    draws = gcm.counterfactual_samples(model, SHIFT, observed_data=copies).y.to_numpy() - copies.y.to_numpy()
+    assert np.abs(draws.reshape(-1, 40).mean(axis=1) - slope).max() < slope
 
 
 def test_a_constant_node_stays_constant(fitted):

@@ -76,8 +76,12 @@ def test_a_few_rows_escape_a_top_code(fitted):
     samples = gcm.draw_samples(model, 40_000).y
     assert np.mean(samples == 24) == pytest.approx(np.mean(data.y == 24), abs=0.04)
     assert np.mean(samples > 24) == pytest.approx(np.mean(data.y > 24), rel=0.5)
-    medians = np.median(bwgp.counterfactual_distribution(model, {"x": X + 0.5}, data).draws("y"), axis=1)
-    assert np.abs(medians - earnings(X + 0.5))[data.y >= 24].max() < 0.6
+    draws = bwgp.counterfactual_distribution(model, {"x": X + 0.5}, data).draws("y")
+    assert (np.median(draws[data.y == 24], axis=1) == 24).all()
+    # Few rows show the response above the code, so the answers there are judged by their own spread.
+    escaped, truth = draws[data.y > 24], earnings(X + 0.5)[data.y > 24]
+    assert (np.abs(escaped.mean(1) - truth) < 3 * escaped.std(1)).all()
+    assert (np.quantile(escaped, 0.05, axis=1) > data.y[data.y > 24]).all()
 
 
 def test_a_count_in_the_millions_is_as_sharp_as_a_continuous_column(fitted):

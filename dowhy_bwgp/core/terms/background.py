@@ -1,0 +1,75 @@
+"""Small effects of any shape, which the rows cannot rule out."""
+
+import math
+from itertools import combinations, product
+
+import numpy as np
+
+from .catalogue import MAX_DEGREE, Catalogue
+from .chain import Chain, Choice
+from .dictionary import Product
+from .structure import Term
+
+_MAX_PARENTS, _MAX_FLAGS, _MAX_MODIFIERS = 16, 2, 12
+
+
+class Background:
+    """Terms that are always there: slight curves, slight interactions, and the ways in which a flag's effect varies.
+
+    A sparse structure that is nearly right would otherwise claim to be exactly right. Each amplitude has a half-Cauchy
+    prior, scaled by the effects that it modifies, so it is about as large as the rows allow. They are drawn given the
+    structure, and do not act back on it: a dense term would hide the sparse ones from the sampler.
+    """
+
+    def __init__(self, catalogue: Catalogue, relevance: dict[int, float]) -> None:
+        ranked = sorted(relevance, key=lambda parent: -relevance[parent])
+        leaders = ranked[:_MAX_PARENTS]
+        total, factor = math.hypot(*relevance.values()), catalogue.polynomial
+        degrees = {parent: range(1, min(catalogue.num_values(parent), MAX_DEGREE + 1)) for parent in relevance}
+        curves: dict[Product, float] = {
+            (factor(j, k),): relevance[j] * 0.65**k for j in leaders for k in degrees[j][1:]
+        }
+        pairs: dict[Product, float] = {
+            (factor(i, a), factor(j, b)): relevance[i] * relevance[j] * 0.5 ** (a + b - 2)
+            for i, j in combinations(leaders, 2)
+            for a, b in product(degrees[i], degrees[j])
+            if a + b <= 5
+        }
+        for trio in combinations(leaders[:6], 3):
+            pairs[tuple(factor(j, 1) for j in trio)] = math.prod(relevance[j] for j in trio) / total
+        self.terms: list[Term] = []
+        self._priors: list[tuple[float, bool]] = []
+        self._add(curves, 30, 0.1 * total)
+        self._add(pairs, 40, 0.15 * total)
+        for flag in [parent for parent in leaders if catalogue.num_values(parent) == 2][:_MAX_FLAGS]:
+            others = [parent for parent in ranked if parent != flag]
+            # An effect often varies with a few parents and not with the rest, so the leaders each have an amplitude.
+            for group in [*([parent] for parent in others[:_MAX_MODIFIERS]), others[_MAX_MODIFIERS:]]:
+                modifiers: dict[Product, float] = {
+                    (factor(flag, 1), factor(j, k)): 0.6**k for j in group for k in degrees[j][:4]
+                }
+                self._add(
+                    modifiers, 64, 0.3 * relevance[flag] * math.sqrt(len(group) / max(len(others), 1)), may_vanish=True
+                )
+        self._chosen: list[Choice] = []
+
+    def draw(self, chain: Chain) -> list[Choice]:
+        """Redraw each amplitude, given the chain's structure and the other amplitudes."""
+        for term, (scale, may_vanish) in zip(self.terms[::-1], self._priors[::-1], strict=True):
+            others = [choice for choice in self._chosen if choice.candidate.term is not term]
+            gains = chain.pool.log_bayes_factors(term.site, chain.solve(others, with_own=True), chain.amplitudes)[0]
+            ratios = chain.amplitudes / scale
+            scores = gains + np.log(ratios / (1 + ratios**2))
+            if may_vanish:
+                # The mass below the ladder. A dozen modifiers at its last rung would drown a weak effect.
+                scores = np.append(scores, math.log(math.atan(ratios[-1] / math.sqrt(2)) / math.log(2)))
+            picked = chain.pick(scores)
+            self._chosen = [*others, chain.choice(term.site, picked)] if picked < len(gains) else others
+        return self._chosen
+
+    def _add(self, sizes: dict[Product, float], count: int, scale: float, may_vanish: bool = False) -> None:
+        if kept := sorted(sizes.items(), key=lambda item: -item[1])[:count]:
+            products, profile = zip(*kept, strict=True)
+            # A site of no parent, and no forms, keep the term on a shelf of its own.
+            self.terms.append(Term((-1 - len(self.terms),), (), products, profile, 0.0))
+            self._priors.append((scale, may_vanish))

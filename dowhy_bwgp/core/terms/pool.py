@@ -1,0 +1,151 @@
+"""Candidate terms, with the sums over rows that score any set of them at a cost that does not depend on the rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tensors import row_chunks
+from .catalogue import Catalogue
+from .dictionary import Floats, Product
+from .regression import Evidence, cholesky, solve
+from .structure import Form, Site, Term
+
+Positions = NDArray[np.intp]
+
+# A term is scaled as if it varied at least this much, so that one which few rows see cannot take any size.
+_LEAST_SPREAD = 0.2
+# A feature that fewer rows than this can see would only explain an outlier away.
+_LEAST_ROWS = 2.5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A term's features in the pool, and their prior standard deviations at unit amplitude."""
+
+    term: Term
+    positions: Positions
+    spreads: Floats
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The candidates of one site, whose features lie in `span`.
+
+    Attributes:
+        batches: For each size of term, widest first, (terms, size) positions within the span, and their spreads.
+        form_counts: (candidates, forms) how often each form occurs in each.
+    """
+
+    span: slice
+    candidates: list[Candidate]
+    batches: list[tuple[Positions, Floats]]
+    log_masses: Floats
+    form_counts: Floats
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The posterior of some features' weights is N(factor⁻ᵀ whitened, noise · factor⁻ᵀ factor⁻¹)."""
+
+    positions: Positions
+    factor: Floats
+    whitened: Floats
+    noise: float
+
+    def weights(self, normals: Floats | float = 0.0) -> Floats:
+        return solve(self.factor, self.whitened + self.noise**0.5 * normals, transposed=True)
+
+
+class Pool:
+    """ΦᵀWΦ, ΦᵀWy and yᵀWy for the features Φ of the lines, which come first, and of the terms."""
+
+    def __init__(self, catalogue: Catalogue, terms: Sequence[Term], evidence: Evidence) -> None:
+        by_site: dict[Site, list[Term]] = defaultdict(list)
+        distinct = {(term.site, term.products, term.profile): term for term in terms}
+        for term in sorted(distinct.values(), key=lambda term: -len(term.products)):
+            by_site[term.site].append(term)
+        products, layouts = list(catalogue.lines), {}
+        for site, own in by_site.items():
+            numbers: dict[Product, int] = {}
+            positions = [[numbers.setdefault(product, len(numbers)) for product in term.products] for term in own]
+            layouts[site] = slice(len(products), len(products) + len(numbers)), positions
+            products += numbers
+        dictionary, roots = catalogue.dictionary(products), np.sqrt(evidence.precisions)
+        self.gram, self.projection = np.zeros((len(products), len(products))), np.zeros(len(products))
+        self.total = float(evidence.precisions @ evidence.targets**2)
+        squares, fourths = np.zeros((2, len(products)))
+        for rows in row_chunks(len(roots), len(products) // 8):
+            features = dictionary.features(evidence.x[rows]).numpy()
+            powers = np.square(features)
+            squares += powers.sum(0) / len(roots)
+            fourths += np.einsum("ij,ij->j", powers, powers) / len(roots)
+            features *= roots[rows, None]
+            self.gram += features.T @ features
+            self.projection += (roots * evidence.targets)[rows] @ features
+        self.line_sizes = np.sqrt(squares[1 : len(catalogue.lines)]).clip(min=1)
+        is_lone = len(roots) * squares**2 < min(_LEAST_ROWS, len(roots) / 10) * fourths
+        self.shelves = {site: _shelf(by_site[site], *layout, squares, is_lone) for site, layout in layouts.items()}
+
+    def find(self, term: Term) -> Candidate:
+        return next(
+            own
+            for own in self.shelves[term.site].candidates
+            if own.term.profile == term.profile and own.term.products == term.products
+        )
+
+    def solve(self, positions: Positions, spreads: Floats, noise: float) -> Solution:
+        """The posterior of these features' weights, with every precision divided by `noise`."""
+        factor = cholesky(self.gram.take(positions, 0).take(positions, 1), noise / spreads**2)
+        return Solution(positions, factor, solve(factor, self.projection[positions]), noise)
+
+    def misfit(self, positions: Positions, weights: Floats) -> float:
+        """The weighted sum of squared residuals."""
+        gram = self.gram[positions[:, None], positions]
+        return max(self.total + float(weights @ (gram @ weights - 2 * self.projection[positions])), 0.0)
+
+    def log_bayes_factors(self, site: Site, given: Solution, amplitudes: Floats) -> Floats:
+        """(candidates, amplitudes) the log evidence that each candidate at the site would add.
+
+        With C the covariance of the targets so far, and a candidate's features Ψ at unit amplitude, let λ be the
+        eigenvalues of ΨᵀC⁻¹Ψ, and q be ΨᵀC⁻¹y along its axes. Amplitude a adds ½ Σ a²q²/(1 + a²λ) - log(1 + a²λ).
+        """
+        shelf = self.shelves[site]
+        explained = solve(given.factor, self.gram[given.positions, shelf.span])
+        pulls = (self.projection[shelf.span] - given.whitened @ explained) / given.noise
+        own, variances, results = self.gram[shelf.span, shelf.span], amplitudes**2, []
+        for positions, spreads in shelf.batches:
+            along = pulls[positions] * spreads
+            if positions.shape[1] == 1:
+                unexplained = own.diagonal() - np.einsum("ij,ij->j", explained, explained)
+                strengths = unexplained[positions] * spreads**2
+            else:
+                parts = explained.T[positions]
+                unexplained = own[positions[:, :, None], positions[:, None]] - parts @ parts.mT
+                strengths, axes = np.linalg.eigh(unexplained * spreads[:, :, None] * spreads[:, None])
+                along = (along[:, None] @ axes)[:, 0]
+            ratios = 1 + np.maximum(strengths / given.noise, 0)[..., None] * variances
+            results.append(0.5 * (along[..., None] ** 2 * variances / ratios - np.log(ratios)).sum(1))
+        return np.concatenate(results)
+
+
+def _shelf(
+    terms: list[Term], span: slice, positions: list[list[int]], squares: Floats, is_lone: NDArray[np.bool_]
+) -> Shelf:
+    candidates: list[Candidate] = []
+    batches = []
+    for size in dict.fromkeys(map(len, positions)):
+        own = [number for number, where in enumerate(positions) if len(where) == size]
+        where, profiles = np.array([positions[k] for k in own]), np.array([terms[k].profile for k in own])
+        variances = (profiles**2 * squares[span][where]).sum(1) + _LEAST_SPREAD**2 * (profiles**2).max(1)
+        spreads = profiles / np.sqrt(variances)[:, None]
+        batches.append((where, spreads))
+        candidates += map(Candidate, (terms[k] for k in own), where + span.start, spreads)
+    form_counts = np.zeros((len(terms), len(Form)))
+    for number, term in enumerate(terms):
+        for form in term.forms:
+            form_counts[number, form] += 1
+    log_masses = [own.term.log_mass - 50 * is_lone[own.positions].all() for own in candidates]
+    return Shelf(span, candidates, batches, np.array(log_masses), form_counts)
