@@ -13,9 +13,6 @@ from .mixture import Mixture
 from .observations import Units
 from .tensors import DTYPE, map_rows, project, row_chunks
 
-# How far a fact must move the warps' law, in total variation, to reweigh them at all, and to reweigh them in full.
-_IDLE_DISTANCE, _TELLING_DISTANCE = 0.2, 0.35
-
 
 @dataclass(frozen=True)
 class Conditioned:
@@ -137,11 +134,7 @@ def _deviations(component: Component, terms: Tensor, draws: Tensor, warps: Tenso
 
 
 def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Tensor) -> Tensor:
-    """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them.
-
-    Each change makes a draw less of one model across the facts, which narrows the interval of their average. So a fact
-    that hardly tells the warps apart changes none.
-    """
+    """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them."""
     pool = spaced_warps(max(len(first), 64))
     scored, columns = torch.cat([pool, first]).unique(return_inverse=True)
 
@@ -151,9 +144,7 @@ def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Te
         evidence = in_pool.logsumexp(1, keepdim=True) - math.log(len(pool))
         excess = (in_pool - evidence).expm1().clamp(min=0).cumsum(1)
         picks = torch.searchsorted(excess, coupling[1] * excess[:, -1:], right=True).clamp(max=len(pool) - 1)
-        share = ((excess[:, -1:] / len(pool) - _IDLE_DISTANCE) / (_TELLING_DISTANCE - _IDLE_DISTANCE)).clamp(0, 1)
-        is_kept = coupling[0] >= -share * (own - evidence).clamp(max=0).expm1()
-        return torch.where((first == BANK_SIZE) | is_kept, first, pool[picks])
+        return torch.where((first == BANK_SIZE) | (coupling[0].log() < own - evidence), first, pool[picks])
 
     return map_rows(chunk, mixture.numbers_per_row(len(scored)) // 2, *facts)
 
