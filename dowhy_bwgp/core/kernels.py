@@ -75,8 +75,7 @@ class KernelSpec:
 
     Attributes:
         terms, general_terms: The nonlinear terms whose spectrum and gradient are known in closed form, and the rest.
-        products: Pairs of columns whose product is a feature, with a variance that is not learnt. So the evidence
-            favours them only where the curvature is strong and really is quadratic.
+        products: Pairs of columns whose product is a feature. Only models stored in format 1 have any.
     """
 
     constant: float

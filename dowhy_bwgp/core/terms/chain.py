@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..hyperparameters import MIN_NOISE_VARIANCE
 from .catalogue import Catalogue
 from .dictionary import Floats
 from .pool import Candidate, Pool, Solution
 from .regression import Evidence
 from .structure import Site, Structure, Term, Urns
 
-MIN_NOISE_VARIANCE = 1e-8
 _LEAST_VISITS = 6
 _CLOSE = 0.7
 # A line's prior spread is at least so many standard errors, so that no effect is ever known to be absent. A parent
