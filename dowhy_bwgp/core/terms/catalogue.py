@@ -171,10 +171,18 @@ def _growth(coordinate: Coordinate, folds: Sequence[float]) -> list[Term]:
     return _atoms(coordinate, Form.GROWTH, Family.GROWTH, places)
 
 
-def _with_free_rate(term: Term) -> Term:
-    """The exponential beside its derivative in the rate, which so varies by about a quarter."""
-    ((growth,),) = term.products
-    return term._replace(products=((growth,), (growth, growth._replace(family=Family.LINE))), profile=(1.0, 0.25))
+def _loosened(term: Term) -> Term:
+    """The shape beside its derivatives, so that its centre and rate vary between the points of their grids."""
+    ((shape,),) = term.products
+    line, rising = shape._replace(family=Family.LINE), shape._replace(family=Family.SIGMOID)
+    falling = Factor(Family.SIGMOID, shape.axis, -shape.rate, -shape.shift)
+    derivatives: dict[int, dict[Product, float]] = {
+        Family.GROWTH: {(shape, line): 0.25},
+        Family.SOFTPLUS: {(rising,): 0.5},
+        Family.SIGMOID: {(rising, falling): 0.5, (rising, falling, line): 0.3},
+    }
+    sizes = {(shape,): 1.0} | derivatives[shape.family]
+    return term._replace(products=tuple(sizes), profile=tuple(sizes.values()))
 
 
 def _terms_along(coordinate: Coordinate) -> list[Term]:
@@ -188,9 +196,9 @@ def _terms_along(coordinate: Coordinate) -> list[Term]:
         terms += _atoms(coordinate, Form.STEP, Family.STEP, _places(coordinate, {1.0: 12}, [1]))
     if num_values <= 4:
         return terms + _curves(coordinate, (0.8, 0.4), 16, 1.0)
-    terms += _atoms(coordinate, Form.SIGMOID, Family.SIGMOID, _places(coordinate, {1.3: 4, 2.5: 7, 5: 10, 12: 14}, [1]))
-    terms += _atoms(coordinate, Form.HINGE, Family.SOFTPLUS, _places(coordinate, {2.5: 5, 20: 10}))
-    terms += map(_with_free_rate, _growth(coordinate, (1.5, 2.5, 4.0, 6.0)))
+    shapes = _atoms(coordinate, Form.SIGMOID, Family.SIGMOID, _places(coordinate, {1.3: 4, 2.5: 7, 5: 10, 12: 14}, [1]))
+    shapes += _atoms(coordinate, Form.HINGE, Family.SOFTPLUS, _places(coordinate, {2.5: 5, 20: 10}))
+    terms += map(_loosened, shapes + _growth(coordinate, (1.5, 2.5, 4.0, 6.0)))
     terms += _curves(coordinate, (1.0, 0.5, 0.28), 16, 0.7) + _curves(coordinate, (0.15, 0.08), 40, 0.3)
     if num_values > 10 and not is_compressed:
         # The number of cycles has a log-uniform prior over five nats. Faster waves are found by a scan.

@@ -93,7 +93,9 @@ def _interactions(catalogue: Catalogue, structure: Structure, fit: Regression, f
     fresh = [term for parent in leaders[:_STRAIGHT_MODIFIERS] for term in catalogue.straight(parent)]
     stumps: list[tuple[Term, Floats]] = []
     for term, part in zip(structure.terms, fit.parts, strict=True):
-        if len(term.products) == 1:
+        if len(term.site) == 1 and term.forms[0] in (Form.SIGMOID, Form.HINGE, Form.GROWTH):
+            fresh.append(term._replace(products=term.products[:1], profile=(1.0,)))
+        elif len(term.products) == 1:
             fresh += [term] if len(term.site) < 3 else _stumps(catalogue, term)
             stumps += [(stump, fit.residuals + part) for stump in _stumps(catalogue, term)]
     news = _best_products(catalogue, fit, factors, [(term, fit.residuals) for term in fresh])
