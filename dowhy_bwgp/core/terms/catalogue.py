@@ -90,12 +90,20 @@ class Catalogue:
             return terms + [times(side, curve) for side in self.straight(flag) for curve in curves]
         if max(most) == 1:
             return terms
+        if len(site) == 2 and min(most) > 1:
+            terms.append(self._quadratic(site))
         # The leading terms in the expansion of an RBF kernel (Mehler's formula), at three lengths.
         orders = [np.add(own, 1) for own in np.ndindex(*most) if sum(own) <= (5 if len(site) == 2 else 3)]
         products = tuple(tuple(map(self.polynomial, site, own.tolist())) for own in orders)
         forms = (Form.CURVE,) * len(site)
         profiles = [tuple(decay ** int(own.sum()) for own in orders) for decay in (0.25, 0.45, 0.7)]
         return terms + [Term(site, forms, products, profile, -math.log(3)) for profile in profiles]
+
+    def _quadratic(self, site: Site) -> Term:
+        """Any quadratic surface. A product of two lines comes with their squares, unless the axes happen to suit it."""
+        lines = [Factor(Family.LINE, self.coordinates[parent][-1].axis) for parent in site]
+        squares = [(line._replace(family=Family.SQUARE),) for line in lines]
+        return Term(site, (Form.LINE, Form.LINE), (tuple(lines), *squares), (1.0, 0.7, 0.7), 0.0)
 
     @cached_property
     def _straight(self) -> dict[int, list[Term]]:
