@@ -14,6 +14,8 @@ from .structure import FORMS, RIDGES, Form, Site, Structure, Term, Urns
 
 # With more curved parents than this, only so many that have shown no curve yet are offered one.
 _MAX_UNSCREENED, _NEWCOMERS = 8, 5
+# Up to so many values, the catalogue has a step in every gap.
+_FEW_VALUES = 12
 _BINS, _MAX_CYCLES, _LEAST_POWER = 512, 120, 6.0
 _STRAIGHT_MODIFIERS, _PER_MODIFIER, _PER_PARENT = 10, 12, 4
 _MAX_PRODUCTS, _MAX_NEW_SITES, _LEAST_LOG_ODDS = 60, 8, -6.0
@@ -28,7 +30,7 @@ def propose(catalogue: Catalogue, structure: Structure, fit: Regression) -> list
     terms = [] if is_alone else _interactions(catalogue, structure, fit, factors) + _ridges(catalogue, structure, fit)
     for parent in _curved_parents(catalogue, structure, fit, factors):
         terms += catalogue.alone(parent)
-        if catalogue.num_values(parent) > 12:
+        if catalogue.num_values(parent) > _FEW_VALUES:
             own = [part for term, part in zip(structure.terms, fit.parts, strict=True) if term.site == (parent,)]
             for residuals in (fit.residuals + part for part in (0.0, *own)):
                 terms += _steps(catalogue, parent, fit, residuals) + _waves(catalogue, parent, fit, residuals)
@@ -56,20 +58,37 @@ def _curved_parents(catalogue: Catalogue, structure: Structure, fit: Regression,
     return sorted([*curved, *others[:_NEWCOMERS]])
 
 
-def _steps(catalogue: Catalogue, parent: int, fit: Regression, residuals: Floats) -> list[Term]:
-    """Steps in the gaps around the one that best splits the residuals, with at least three rows on each side."""
+def _steps(
+    catalogue: Catalogue, parent: int, fit: Regression, residuals: Floats, sizes: Floats | float = 1.0, side: float = 1
+) -> list[Term]:
+    """Steps in the gaps around the one that best splits the residuals, with at least three rows on each side.
+
+    The step's height at each row is in proportion to `sizes`.
+    """
     order = np.argsort(fit.x[:, parent].numpy(), kind="stable")
-    values, precisions = fit.x[:, parent].numpy()[order], fit.precisions[order]
+    values = fit.x[:, parent].numpy()[order]
+    precisions, pulls = (fit.precisions * sizes**2 + 1e-12)[order], (fit.precisions * sizes * residuals)[order]
     gaps = 2 + np.flatnonzero(np.diff(values)[2:-2] > 0)
     if not len(gaps):
         return []
-    below = np.cumsum(precisions)[gaps]
-    above = np.cumsum(precisions[::-1])[::-1][gaps + 1]
-    best = int(np.argmax(np.cumsum(precisions * residuals[order])[gaps] ** 2 * (1 / below + 1 / above)))
+    below, above = np.cumsum(precisions)[gaps], np.cumsum(precisions[::-1])[::-1][gaps + 1]
+    splits = np.cumsum(pulls - precisions * pulls.sum() / precisions.sum())[gaps]
+    best = int(np.argmax(splits**2 * (1 / below + 1 / above)))
     axis, near = catalogue.coordinates[parent][0].axis, gaps[max(best - 3, 0) : best + 4]
     # A jump may lie anywhere in its gap.
     cuts = np.outer(values[near], [0.83, 0.5, 0.17]) + np.outer(values[near + 1], [0.17, 0.5, 0.83])
-    return [atom(Form.STEP, Factor(Family.STEP, axis, 1.0, -cut), -math.log(3 * len(gaps))) for cut in cuts.flat]
+    log_mass = -math.log(3 * len(gaps))
+    return [atom(Form.STEP, Factor(Family.STEP, axis, side, -side * cut), log_mass) for cut in cuts.flat]
+
+
+def _moved_steps(catalogue: Catalogue, term: Term, fit: Regression, residuals: Floats) -> list[Term]:
+    """A product, with each of its steps in turn moved off the catalogue's coarse grid."""
+    terms = []
+    for factor, stump in zip(term.products[0][::-1], _stumps(catalogue, term), strict=False):
+        if factor.family == Family.STEP and catalogue.num_values(parent := factor.axis.parents[0]) > _FEW_VALUES:
+            sizes = evaluate(stump.products, fit.x)[:, 0]
+            terms += [times(step, stump) for step in _steps(catalogue, parent, fit, residuals, sizes, factor.rate)]
+    return terms
 
 
 def _waves(catalogue: Catalogue, parent: int, fit: Regression, residuals: Floats) -> list[Term]:
@@ -92,12 +111,14 @@ def _interactions(catalogue: Catalogue, structure: Structure, fit: Regression, f
     leaders = sorted(fit.relevance, key=lambda parent: -fit.relevance[parent] - 3 * error * uses[parent])
     fresh = [term for parent in leaders[:_STRAIGHT_MODIFIERS] for term in catalogue.straight(parent)]
     stumps: list[tuple[Term, Floats]] = []
+    rivals: list[Term] = []
     for term, part in zip(structure.terms, fit.parts, strict=True):
         if len(term.site) == 1 and term.forms[0] in (Form.SIGMOID, Form.HINGE, Form.GROWTH):
             fresh.append(term._replace(products=term.products[:1], profile=(1.0,)))
         elif len(term.products) == 1:
             fresh += [term] if len(term.site) < 3 else _stumps(catalogue, term)
             stumps += [(stump, fit.residuals + part) for stump in _stumps(catalogue, term)]
+            rivals += _moved_steps(catalogue, term, fit, fit.residuals + part)
     news = _best_products(catalogue, fit, factors, [(term, fit.residuals) for term in fresh])
     urns = Urns(structure.terms, catalogue.pseudo_counts)
     log_odds = fit.gains(evaluate([term.products[0] for term in news], fit.x))
@@ -106,7 +127,7 @@ def _interactions(catalogue: Catalogue, structure: Structure, fit: Regression, f
     sites: dict[Site, None] = dict.fromkeys(
         term.site for term in (*structure.terms, *news[:_MAX_NEW_SITES]) if 1 < len(term.site) <= 3
     )
-    rivals = [term for term in _best_products(catalogue, fit, factors, stumps) if term.site in sites]
+    rivals += [term for term in _best_products(catalogue, fit, factors, stumps) if term.site in sites]
     sites |= dict.fromkeys(combinations(sorted(leaders[:3]), 2))
     has_triples = len(catalogue.coordinates) <= 6
     return (
