@@ -1,15 +1,16 @@
 """Counterfactuals that say how sure they are, recourse and experiment design, for DoWhy's graphical causal models."""
 
 from dowhy_bwgp import active_learning, datasets, recourse
-from dowhy_bwgp.mechanisms import Bounded, BWGPMechanism, GPMechanism, Ordinal
+from dowhy_bwgp.columns.kinds import Bounded, Ordinal
+from dowhy_bwgp.graph.fitting import fit
+from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
 from dowhy_bwgp.plots.mechanism import plot_mechanism
 from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
-from dowhy_bwgp.queries.counterfactuals import counterfactual_distribution
-from dowhy_bwgp.queries.diagnostics import Diagnostics, diagnose
-from dowhy_bwgp.queries.distribution import CounterfactualDistribution
+from dowhy_bwgp.queries.counterfactuals.api import counterfactual_distribution
+from dowhy_bwgp.queries.counterfactuals.distribution import CounterfactualDistribution
+from dowhy_bwgp.queries.diagnostics.api import Diagnostics, diagnose
 from dowhy_bwgp.queries.drawn_models import central_causal_model, draw_causal_model
-from dowhy_bwgp.queries.fitting import fit
-from dowhy_bwgp.queries.intervals import CredibleIntervals, credible_intervals
+from dowhy_bwgp.queries.intervals.api import CredibleIntervals, credible_intervals
 
 __all__ = [
     "BWGPMechanism",

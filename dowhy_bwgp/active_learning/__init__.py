@@ -5,8 +5,8 @@ After Rubenstein, Tolstikhin, Hennig and Schölkopf, "Probabilistic Active Learn
 
 from dowhy_bwgp.active_learning.campaign import Campaign
 from dowhy_bwgp.active_learning.candidates import make_candidates
-from dowhy_bwgp.active_learning.distances import intervention_distances, model_distance
-from dowhy_bwgp.active_learning.risk import expected_risk
+from dowhy_bwgp.active_learning.distances.api import intervention_distances, model_distance
+from dowhy_bwgp.active_learning.risk.api import expected_risk
 from dowhy_bwgp.active_learning.suggestions import plan, suggest_interventions
 
 __all__ = [

@@ -13,8 +13,8 @@ from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.active_learning.candidates import (
     Candidates,
-    Cost,
     Experiment,
+    ExperimentCost,
     Intervention,
     Sizes,
     list_candidates,
@@ -24,11 +24,11 @@ from dowhy_bwgp.active_learning.candidates import (
     read_pending,
     read_performed,
 )
-from dowhy_bwgp.active_learning.checks import amount, require_mapping
-from dowhy_bwgp.active_learning.design import Design, affordable, check_options
-from dowhy_bwgp.active_learning.failures import all_given_up, failure_table, teaching_chances, warn_of_failures
-from dowhy_bwgp.active_learning.ledger import HISTORY_COLUMNS, Ledger
-from dowhy_bwgp.active_learning.records import (
+from dowhy_bwgp.active_learning.choice import ExperimentChoice, affordable, check_options
+from dowhy_bwgp.active_learning.records.failures import all_given_up, failure_table, teaching_chances, warn_of_failures
+from dowhy_bwgp.active_learning.records.ledger import HISTORY_COLUMNS, Ledger
+from dowhy_bwgp.active_learning.records.refusals import collect_results, kept, refusal_to_plain
+from dowhy_bwgp.active_learning.records.rows import (
     Tolerance,
     read_costs,
     read_first_rows,
@@ -36,9 +36,7 @@ from dowhy_bwgp.active_learning.records import (
     read_tolerances,
     score_rows,
 )
-from dowhy_bwgp.active_learning.refusals import collect_results, kept, refusal_to_plain
-from dowhy_bwgp.active_learning.risk import risks
-from dowhy_bwgp.active_learning.storage import (
+from dowhy_bwgp.active_learning.records.stored_model import (
     fingerprint,
     frame_from_plain,
     frame_to_plain,
@@ -46,13 +44,14 @@ from dowhy_bwgp.active_learning.storage import (
     model_from_stored,
     model_to_stored,
 )
-from dowhy_bwgp.active_learning.yardstick import Domains, Yardstick, make_yardstick
-from dowhy_bwgp.mechanisms.frames import presented, read_frame
-from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
-from dowhy_bwgp.queries.arguments import ArgumentTypeError, require_causal_model
-from dowhy_bwgp.queries.fitting import fit, read_intervened, refit, training_rows
-from dowhy_bwgp.queries.rollback import Checkpoint, lock_of
-from dowhy_bwgp.queries.seeding import next_seed
+from dowhy_bwgp.active_learning.risk.api import risks
+from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, Yardstick, make_yardstick
+from dowhy_bwgp.checks import ArgumentTypeError, amount, require_causal_model, require_mapping
+from dowhy_bwgp.graph.fitting import fit, read_intervened, refit, training_rows
+from dowhy_bwgp.graph.rollback import Checkpoint, lock_of
+from dowhy_bwgp.graph.seeding import next_seed
+from dowhy_bwgp.graph.tables import presented, read_frame
+from dowhy_bwgp.storage import Plain, require_known_format, stamped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,18 +59,18 @@ if TYPE_CHECKING:
 _KEPT = "Nothing was recorded; the rows are kept in `campaign.refused`."
 
 
-P = ParamSpec("P")
-T = TypeVar("T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
-def _all_or_nothing(method: Callable[Concatenate["Campaign", P], T]) -> Callable[Concatenate["Campaign", P], T]:
+def _all_or_nothing(method: Callable[Concatenate["Campaign", _P], _T]) -> Callable[Concatenate["Campaign", _P], _T]:
     """Keep other threads waiting, and put the model and the ledger back unless the method finishes.
 
     This is no context manager, because an interrupt on the way out of one would leave the rollback to the collector.
     """
 
     @wraps(method)
-    def guarded(self: "Campaign", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def guarded(self: "Campaign", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         with lock_of(self._model):
             checkpoint, ledger = Checkpoint(self._model), self._ledger
             try:
@@ -113,12 +112,12 @@ class Campaign:
         candidates: Candidates,
         *,
         intervened: pd.DataFrame | None = None,
-        cost: Cost | None = None,
-        domains: Domains | None = None,
+        cost: ExperimentCost | None = None,
+        domains: RiskDomains | None = None,
         weights: Mapping[Any, float] | None = None,
         target: Hashable | None = None,
         rows: Sizes = 1,
-        row_cost: Cost = 0.0,
+        row_cost: ExperimentCost = 0.0,
         budget: float | None = None,
         tolerance: Tolerance | None = None,
         exploration: float = 1.0,
@@ -140,7 +139,7 @@ class Campaign:
                 fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
                 interventions = read_candidates(causal_model, candidates)
                 self._offered = offer(interventions, rows, cost, row_cost)
-                self._prices: tuple[Cost | None, Cost] | None = (cost, row_cost)
+                self._prices: tuple[ExperimentCost | None, ExperimentCost] | None = (cost, row_cost)
                 frame = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
                 masks = read_intervened(causal_model, data, intervened)
                 self._ledger = Ledger(
@@ -366,12 +365,12 @@ class Campaign:
             fit(self._model, ledger.data, intervened=ledger.intervened, n_jobs=self._n_jobs)
             self._ledger = replace(ledger, fingerprint=fingerprint(self._model))
 
-    def _design(self) -> Design:
+    def _design(self) -> ExperimentChoice:
         model, ledger = self.causal_model, self._ledger
         seed = (self._seed + len(ledger.history)) % 2**31
         options = self._exploration, self._num_samples, seed, self._n_jobs
         chances = partial(teaching_chances, model, ledger, list(self._yardstick.weights))
-        return Design(model, self._yardstick, self._offered, ledger.pending, *options, chances)
+        return ExperimentChoice(model, self._yardstick, self._offered, ledger.pending, *options, chances)
 
     def _priced(self, intervention: Intervention, rows: int, cost: float | None) -> Experiment:
         if cost is not None:

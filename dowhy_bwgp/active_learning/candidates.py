@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ClassifierFCM, ProbabilisticCausalModel
 
-from dowhy_bwgp.active_learning.checks import amount, require_count, require_mapping
-from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, is_number
-from dowhy_bwgp.mechanisms.frames import as_pandas, column_of
-from dowhy_bwgp.mechanisms.kinds import widened
-from dowhy_bwgp.queries.arguments import ArgumentTypeError, check_nodes, wrong_type
+from dowhy_bwgp.arrays import Floats, Values
+from dowhy_bwgp.checks import ArgumentTypeError, amount, check_nodes, require_count, require_mapping, wrong_type
+from dowhy_bwgp.columns.column import Column, is_number
+from dowhy_bwgp.columns.kinds import widened
+from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.tables import as_pandas
 
 Intervention = dict[Hashable, Any]
 """For each node that is set, its value or a ``(low, high)`` tuple."""
 Candidates: TypeAlias = Iterable[Mapping[Any, Any]] | pd.DataFrame
-Cost = float | Callable[[Intervention], float]
+ExperimentCost = float | Callable[[Intervention], float]
 Sizes = int | Sequence[int] | Callable[[Intervention], int | Sequence[int]]
 Pending: TypeAlias = Iterable[Mapping[Any, Any] | tuple[Mapping[Any, Any], int]] | pd.DataFrame
 
@@ -109,7 +110,9 @@ def list_candidates(causal_model: ProbabilisticCausalModel, candidates: Candidat
     return listed
 
 
-def offer(interventions: list[Intervention], rows: Sizes, cost: Cost | None, row_cost: Cost) -> list[Experiment]:
+def offer(
+    interventions: list[Intervention], rows: Sizes, cost: ExperimentCost | None, row_cost: ExperimentCost
+) -> list[Experiment]:
     """Price each intervention at each of its sizes."""
     experiments = []
     if isinstance(rows, Iterator):
@@ -126,7 +129,7 @@ def offer(interventions: list[Intervention], rows: Sizes, cost: Cost | None, row
     return experiments
 
 
-def priced(intervention: Intervention, rows: int, cost: Cost | None, row_cost: Cost) -> Experiment:
+def priced(intervention: Intervention, rows: int, cost: ExperimentCost | None, row_cost: ExperimentCost) -> Experiment:
     """Return the experiment with its checked costs. Without any cost, each experiment costs 1."""
     per_row = row_cost(dict(intervention)) if callable(row_cost) else row_cost
     per_row = amount(per_row, f"The row_cost of {intervention}", allow_zero=True)

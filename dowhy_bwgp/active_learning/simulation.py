@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
-import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import FunctionalCausalModel
 from dowhy.graph import get_ordered_predecessors
@@ -13,14 +12,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from dowhy_bwgp.active_learning.candidates import Intervention, values_of
-from dowhy_bwgp.active_learning.parent_units import ParentUnits
+from dowhy_bwgp.active_learning.risk.parent_units import ParentUnits
+from dowhy_bwgp.arrays import Floats, Values, distinct_rows
 from dowhy_bwgp.core import NUM_DRAWS
-from dowhy_bwgp.mechanisms import PosteriorMechanism
-from dowhy_bwgp.mechanisms.columns import Floats, Values
-from dowhy_bwgp.mechanisms.frames import column_of
-from dowhy_bwgp.queries.seeding import seeded
-
-Indices = NDArray[np.intp]
+from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.seeding import seeded
+from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 
 # DoWhy's distributions have no quantile function, so quantiles are read off this many of their samples.
 _POOL_SIZE = 8192
@@ -147,12 +144,3 @@ def is_unbounded_continuous(mechanism: object) -> bool:
         return False
     column = mechanism.schema.target
     return not column.is_discrete and mechanism.link.only_rounds
-
-
-def distinct_rows(columns: Sequence[Values]) -> tuple[Indices, Indices]:
-    """Return where each distinct row first occurs, and for each row which of those it equals."""
-    inverse = np.zeros(len(columns[0]), dtype=np.intp)
-    for column in columns:
-        codes, uniques = pd.factorize(column, use_na_sentinel=False)
-        inverse = pd.factorize(inverse * len(uniques) + codes)[0]
-    return np.unique(inverse, return_index=True)[1], inverse

@@ -6,23 +6,32 @@ from typing import Any
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.active_learning.candidates import Candidates, Cost, Pending, Sizes, offer, read_candidates, read_pending
-from dowhy_bwgp.active_learning.checks import amount, require_fitted
-from dowhy_bwgp.active_learning.design import Design, Method
-from dowhy_bwgp.active_learning.yardstick import Domains, make_yardstick
-from dowhy_bwgp.queries.seeding import next_seed
+from dowhy_bwgp.active_learning.candidates import (
+    Candidates,
+    ExperimentCost,
+    Pending,
+    Sizes,
+    offer,
+    read_candidates,
+    read_pending,
+)
+from dowhy_bwgp.active_learning.choice import ExperimentChoice, Method
+from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
+from dowhy_bwgp.checks import amount
+from dowhy_bwgp.graph.nodes import require_fitted
+from dowhy_bwgp.graph.seeding import next_seed
 
 
 def suggest_interventions(
     causal_model: ProbabilisticCausalModel,
     candidates: Candidates,
     *,
-    cost: Cost | None = None,
-    domains: Domains | None = None,
+    cost: ExperimentCost | None = None,
+    domains: RiskDomains | None = None,
     weights: Mapping[Any, float] | None = None,
     target: Hashable | None = None,
     rows: Sizes = 1,
-    row_cost: Cost = 0.0,
+    row_cost: ExperimentCost = 0.0,
     batch_size: int | None = None,
     pending: Pending = (),
     budget: float | None = None,
@@ -84,12 +93,12 @@ def plan(
     candidates: Candidates,
     budget: float,
     *,
-    cost: Cost | None = None,
-    domains: Domains | None = None,
+    cost: ExperimentCost | None = None,
+    domains: RiskDomains | None = None,
     weights: Mapping[Any, float] | None = None,
     target: Hashable | None = None,
     rows: Sizes = 1,
-    row_cost: Cost = 0.0,
+    row_cost: ExperimentCost = 0.0,
     pending: Pending = (),
     exploration: float = 1.0,
     num_samples: int | None = None,
@@ -127,20 +136,22 @@ def plan(
 def _design(
     causal_model: ProbabilisticCausalModel,
     candidates: Candidates,
-    cost: Cost | None,
-    domains: Domains | None,
+    cost: ExperimentCost | None,
+    domains: RiskDomains | None,
     weights: Mapping[Any, float] | None,
     target: Hashable | None,
     rows: Sizes,
-    row_cost: Cost,
+    row_cost: ExperimentCost,
     pending: Pending,
     exploration: float,
     num_samples: int | None,
     n_jobs: int | None,
-) -> Design:
+) -> ExperimentChoice:
     require_fitted(causal_model)
     interventions = read_candidates(causal_model, candidates)
     experiments = offer(interventions, rows, cost, row_cost)
     running = read_pending(causal_model, pending, experiments)
     yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-    return Design(causal_model, yardstick, experiments, running, exploration, num_samples, next_seed(), n_jobs)
+    return ExperimentChoice(
+        causal_model, yardstick, experiments, running, exploration, num_samples, next_seed(), n_jobs
+    )

@@ -3,12 +3,12 @@
 Axes are always (row, draw, feature). docs/maths.md maps the symbols to names.
 """
 
-from .bank import BANK_SIZE, CENTRAL, NUM_DRAWS
-from .conditioning import Conditioned
+from .draws.bank import BANK_SIZE, CENTRAL, NUM_DRAWS
+from .draws.conditioning import Conditioned
 from .fitting import fit_posterior
+from .kernels.plain import kernel_from_plain, kernel_on_features, kernel_to_plain
 from .observations import Notes
 from .plain import from_plain, to_plain
-from .plain_kernels import kernel_from_plain, kernel_on_features, kernel_to_plain
 from .posterior import Posterior
 from .settings import NetworkSettings, Settings
 from .support import Stretches

@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from .bank import BANK_SIZE
+from .draws.bank import BANK_SIZE
+from .draws.mixture import Mixture
+from .inference.closed_form import MixtureFit, fit_gp, fit_network
+from .inference.prior_search import fit_warps
 from .isolation import isolated
-from .mixture import Mixture
 from .observations import Notes, standardise
 from .posterior import Posterior
-from .prior_search import fit_structures
-from .regression import Fit, fit_gp, fit_network
 from .settings import Settings
 
 # A warm start chooses the structure anew once the rows have grown by this factor.
@@ -45,16 +45,16 @@ def fit_posterior(
         elif settings.warp and settings.network is not None and suits_network:
             fit = fit_network(data, settings, settings.network, generator, seed)
         elif start is not None and len(x) < _REGROWTH * start.searched_rows:
-            fit, searched_rows = fit_structures(data, settings, generator, seed, start.mixture), start.searched_rows
+            fit, searched_rows = fit_warps(data, settings, generator, seed, start.mixture), start.searched_rows
         else:
-            fit = fit_structures(data, settings, generator, seed, None)
+            fit = fit_warps(data, settings, generator, seed, None)
     trace = fit.trace.numpy() - float(data.weights[data.exact].sum()) * math.log(data.units.y_scale)
     weights = torch.ones_like(lower) if notes is None or notes.weights is None else notes.weights
     rows = x.clone(), lower.clone(), upper.clone(), weights.clone()
     return Posterior(_mix(fit), data.units, *rows, trace, bool(fit.converged), is_gaussian, searched_rows)
 
 
-def _mix(fit: Fit) -> Mixture:
+def _mix(fit: MixtureFit) -> Mixture:
     """Share out the bank in mirrored pairs, the heaviest component first."""
     shares, order = torch.tensor(fit.log_weights).softmax(0).sort(descending=True, stable=True)
     counts = 2 * (shares * BANK_SIZE / 2).floor().long()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .layers import log_normal_density
+from .normal import log_normal_density
 from .settings import Settings
 from .tensors import DTYPE
 

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from .basis import Basis
-from .component import Component
-from .general_term import GeneralTerm
-from .kernel_function import KernelFunction
-from .kernels import KernelSpec, StationaryTerm
-from .mixture import Mixture
-from .network_warp import NetworkWarp
+from .draws.component import Component
+from .draws.mixture import Mixture
+from .kernels.basis import Basis
+from .kernels.function import KernelFunction
+from .kernels.general_term import GeneralTerm
+from .kernels.matern import Matern
+from .kernels.remainder import Remainder
+from .kernels.spec import KernelSpec
 from .observations import Units
 from .posterior import Posterior
-from .remainder import Remainder
-from .structured_warp import Block, HiddenLayer, StructuredWarp
-from .tails import Tails
 from .terms.dictionary import Dictionary
 from .terms.function import TermFunction
+from .warps.network import NetworkWarp
+from .warps.structured import Block, HiddenLayer, StructuredWarp
+from .warps.tails import Tails
 
 # These names, and the classes' field names, are part of the stored format.
 _RECORDS = {
@@ -37,7 +38,7 @@ _RECORDS = {
         NetworkWarp,
         Posterior,
         Remainder,
-        StationaryTerm,
+        Matern,
         StructuredWarp,
         Tails,
         TermFunction,

@@ -10,16 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .bank import BANK_SIZE, CENTRAL, spaced_warps, split_draws
-from .conditioning import Conditioned, condition
-from .kernel_function import KernelFunction
-from .layers import Layers
-from .mixture import Mixture
+from dowhy_bwgp.arrays import Floats
+
+from .draws.bank import BANK_SIZE, CENTRAL, spaced_warps, split_draws
+from .draws.conditioning import Conditioned, condition
+from .draws.mixture import Mixture
+from .draws.picking import pick_draws
+from .kernels.function import KernelFunction
 from .observations import Units
-from .picking import pick_draws
 from .support import Support
-from .tails import LAST_NOISE
 from .tensors import map_rows, row_chunks
+from .warps.noise_map import NoiseMap
+from .warps.tails import LAST_NOISE
 
 _PREDICTIVE_WARPS = 256
 _QUADRATURE_NODES = 16
@@ -44,14 +46,14 @@ class Posterior:
     lower: Tensor
     upper: Tensor
     weights: Tensor
-    elbo_trace: np.typing.NDArray[np.float64]
+    elbo_trace: Floats
     converged: bool
     is_gaussian: bool
     searched_rows: int
 
     def value(self, x: Tensor, noise: Tensor, draws: Tensor) -> Tensor:
         """F(x, noise), each row under its own draw."""
-        return self.units.restore(self.mixture.per_row(Layers.value, self.units.x(x), noise, draws))
+        return self.units.restore(self.mixture.per_row(NoiseMap.value, self.units.x(x), noise, draws))
 
     def noise(self, x: Tensor, y: Tensor, draws: Tensor) -> Tensor:
         """The inverse of `value`."""
@@ -59,7 +61,7 @@ class Posterior:
 
     def value_table(self, x: Tensor, noise: Tensor, draws: Tensor) -> Tensor:
         """(n, k) values under each of the draws (k,), for noise that broadcasts to that shape."""
-        return self.units.restore(self._table(Layers.value, draws, x, noise))
+        return self.units.restore(self._table(NoiseMap.value, draws, x, noise))
 
     def noise_table(self, x: Tensor, y: Tensor, draws: Tensor) -> Tensor:
         """(n, k) the noise behind y (n,) under each of the draws (k,)."""
@@ -114,7 +116,7 @@ class Posterior:
         """The predictive probability of a target of at most y."""
 
         def chunk(x: Tensor, y: Tensor) -> Tensor:
-            noise = self.mixture.predictive_table(lambda layers: _noise(layers, y[:, None]), self._warps, x)
+            noise = self.mixture.predictive_table(lambda noise_map: _noise(noise_map, y[:, None]), self._warps, x)
             levels: Tensor = torch.special.ndtr(noise)
             return levels.mean(1)
 
@@ -127,8 +129,8 @@ class Posterior:
         means, variances = x.new_empty(2, len(x), len(draws))
         for component, columns in self.mixture.owned(split_draws(draws)[0]):
             for rows in row_chunks(len(x), self.mixture.numbers_per_row(4 * len(columns))):
-                layers = component.drawn_layers(self.units.x(x[rows]), draws[None, columns])
-                values = layers.value(nodes[:, None, None]).movedim(0, -1)
+                noise_map = component.drawn_map(self.units.x(x[rows]), draws[None, columns])
+                values = noise_map.value(nodes[:, None, None]).movedim(0, -1)
                 mean = values @ weights
                 means[rows, columns], variances[rows, columns] = mean, (values - mean[..., None]).square() @ weights
         return self.units.restore(means), variances * self.y_scale**2
@@ -197,7 +199,7 @@ class Posterior:
     def _standardised(self, x: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.units.x(x), self.units.y(lower), self.units.y(upper)
 
-    def _table(self, read: Callable[[Layers, Tensor], Tensor], draws: Tensor, x: Tensor, values: Tensor) -> Tensor:
+    def _table(self, read: Callable[[NoiseMap, Tensor], Tensor], draws: Tensor, x: Tensor, values: Tensor) -> Tensor:
         return map_rows(
             lambda x, values: self.mixture.table(read, draws, x, values),
             self.mixture.numbers_per_row(len(draws)),
@@ -239,5 +241,5 @@ class Posterior:
         return Support.of(self.units.x(self.x[is_used]).numpy(), self.weights[is_used].numpy())
 
 
-def _noise(layers: Layers, y: Tensor) -> Tensor:
-    return torch.where(y.isinf(), y, layers.noise(y)[0])
+def _noise(noise_map: NoiseMap, y: Tensor) -> Tensor:
+    return torch.where(y.isinf(), y, noise_map.noise(y)[0])

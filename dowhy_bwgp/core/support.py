@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.tree import DecisionTreeClassifier
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+from dowhy_bwgp.arrays import Flags, Floats, Indices
 
 _SLACK = 1e-6
 # Fewer rows than this, with a gap between them and the rest, are strays that support nothing.
@@ -80,7 +78,7 @@ class Support:
     whitening: Floats
     furthest: float
     predictions: Floats
-    hole_columns: NDArray[np.intp]
+    hole_columns: Indices
     hole_lows: Floats
     hole_highs: Floats
     trees: dict[int, tuple[DecisionTreeClassifier, Flags]]
@@ -138,7 +136,7 @@ def _trees(x: Floats, weights: Floats) -> dict[int, tuple[DecisionTreeClassifier
     return trees
 
 
-def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[NDArray[np.intp], Floats, Floats]:
+def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[Indices, Floats, Floats]:
     """For each slab of one column, the stretches of another that lie far, in missed rows, from all the slab's rows."""
     num_columns, table = x.shape[1], np.hstack([x, predicted]).T
     order = np.argsort(table, axis=1, kind="stable")

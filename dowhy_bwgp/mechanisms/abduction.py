@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
-from dowhy_bwgp.mechanisms.encoding import Schema
-from dowhy_bwgp.mechanisms.hashing import Keys, mix
-from dowhy_bwgp.mechanisms.node_model import NodeModel, Rows, chunks
-from dowhy_bwgp.mechanisms.noise import Draws
+from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices, Values
+from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.columns.schema import Schema
+from dowhy_bwgp.hashing import Keys, mix
+from dowhy_bwgp.mechanisms.node_model import NodeModel, chunks
 
 
 class Abduction:
@@ -35,7 +34,7 @@ class Abduction:
         keys = mix(keys[self._complete], seed)
         self._facts = model.abduct(*facts, draws, seed, correlation, keys) if self._complete.any() else None
 
-    def predict(self, parents: Sequence[Values], rows: Rows, num_draws: int | None = None) -> Values:
+    def predict(self, parents: Sequence[Values], rows: Indices, num_draws: int | None = None) -> Values:
         """Return the (m, k) values that the facts ``rows`` would take at other parents, under the first k draws.
 
         ``parents`` holds one array for each parent, in DoWhy's order, each (m, 1) or (m, k). Every call uses the
@@ -51,7 +50,7 @@ class Abduction:
             values[is_new] = self._targets[rows[is_new], None]
         return values
 
-    def _numbers(self, x: Floats, rows: Rows, num_draws: int) -> Floats:
+    def _numbers(self, x: Floats, rows: Indices, num_draws: int) -> Floats:
         missing = np.isnan(x).any(axis=-1) | ~self._complete[rows, None]
         lines = ~missing.all(axis=1)
         numbers = np.full((len(rows), num_draws), np.nan)
@@ -62,7 +61,7 @@ class Abduction:
         return numbers
 
 
-def read_targets(column: Column, values: Values) -> tuple[Floats, NDArray[np.bool_]]:
+def read_targets(column: Column, values: Values) -> tuple[Floats, Flags]:
     """Return the targets' numbers, and which hold a new label. The number of those is NaN."""
     is_new = column.is_unknown(values) if column.takes_new_labels else np.zeros(len(values), dtype=bool)
     return column.read(np.where(is_new, None, values) if is_new.any() else values), is_new  # type: ignore[call-overload]

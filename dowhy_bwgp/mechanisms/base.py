@@ -10,23 +10,24 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from dowhy_bwgp.arrays import Flags, Floats, Values
+from dowhy_bwgp.columns.column import Column, distinct, listing, read_numbers
+from dowhy_bwgp.columns.links import Link
+from dowhy_bwgp.columns.schema import UNNAMED_TARGET, Schema, one_column
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings
+from dowhy_bwgp.hashing import Keys
 from dowhy_bwgp.mechanisms.abduction import Abduction, on_complete_rows, read_targets
 from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, EVALUATION, INFLUENCE, is_called_from
-from dowhy_bwgp.mechanisms.columns import Column, Floats, Values, distinct, listing, read_numbers
-from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET, Schema, one_column
 from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
-from dowhy_bwgp.mechanisms.hashing import Keys
 from dowhy_bwgp.mechanisms.latent import LatentModel
-from dowhy_bwgp.mechanisms.links import Link
 from dowhy_bwgp.mechanisms.new_labels import NewLabels
 from dowhy_bwgp.mechanisms.node_model import chunks, random_draws
 from dowhy_bwgp.mechanisms.options import Options
-from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
 from dowhy_bwgp.mechanisms.upgrades import upgraded_mechanism
+from dowhy_bwgp.storage import Plain, require_known_format, stamped
 
 _HAIR = 1e-9
 _OWN_ATTRIBUTES = ("_options", "_schema", "_fit", "_new_labels")
@@ -182,7 +183,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """Return each row's predictive CDF: randomised within a level, and NaN for unordered labels."""
         return on_complete_rows(self._fitted.model.pit, *self._rows(targets, parents)[:2])
 
-    def outside_training(self, parents: ArrayLike) -> NDArray[np.bool_]:
+    def outside_training(self, parents: ArrayLike) -> Flags:
         """Tell at which rows of parents the training rows do not support an answer."""
         posterior = self._fitted.model.posteriors[0]
         return np.asarray(
@@ -339,7 +340,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
             numbers[rows] = on_complete_rows(function, x, *(column[rows] for column in columns))
         return numbers
 
-    def _rows(self, targets: ArrayLike, parents: ArrayLike) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    def _rows(self, targets: ArrayLike, parents: ArrayLike) -> tuple[Floats, Floats, Flags]:
         x, target = self._features(parents), self._fitted.schema.target
         return x, *read_targets(target, one_column(targets, len(x), target.title))
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from gpytorch.kernels import Kernel
 
+from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.core import kernel_to_plain
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
-from dowhy_bwgp.mechanisms.columns import Column
 from dowhy_bwgp.mechanisms.options import Options
-from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.storage import Plain
 
 
 class GPMechanism(PosteriorMechanism):

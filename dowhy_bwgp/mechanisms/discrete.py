@@ -9,10 +9,11 @@ from dowhy.gcm.causal_mechanisms import ClassifierFCM, PostNonlinearModel, Proba
 from dowhy.gcm.ml import ClassificationModel
 from numpy.typing import ArrayLike
 
+from dowhy_bwgp.arrays import Floats, Values
+from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.columns.kinds import choose_column
+from dowhy_bwgp.columns.schema import UNNAMED_TARGET
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
-from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
-from dowhy_bwgp.mechanisms.encoding import UNNAMED_TARGET
-from dowhy_bwgp.mechanisms.kinds import choose_column
 from dowhy_bwgp.mechanisms.options import Options
 
 

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from dowhy_bwgp.arrays import Flags, Floats
+from dowhy_bwgp.columns.column import Column, listing
+from dowhy_bwgp.columns.copies import find_copies
+from dowhy_bwgp.columns.schema import Schema, one_column
+from dowhy_bwgp.columns.wild import find_wild
 from dowhy_bwgp.core import Settings
-from dowhy_bwgp.mechanisms.columns import Column, Floats, listing
-from dowhy_bwgp.mechanisms.copies import find_copies
-from dowhy_bwgp.mechanisms.encoding import Schema, one_column
 from dowhy_bwgp.mechanisms.gumbel import GumbelModel
 from dowhy_bwgp.mechanisms.latent import LatentModel
 from dowhy_bwgp.mechanisms.node_model import NodeModel, TrainingSet
-from dowhy_bwgp.mechanisms.storage import Plain
-from dowhy_bwgp.mechanisms.wild import find_wild
+from dowhy_bwgp.storage import Plain
 
 MIN_ROWS, MAX_ROWS = 5, 1_000_000
 # A value within this many of its own known standard deviations of the rest is not wild.
@@ -32,7 +33,7 @@ class RowFacts:
 
     weights: Floats | None = None
     noise_variances: Floats | None = None
-    is_experimental: NDArray[np.bool_] | None = None
+    is_experimental: Flags | None = None
 
 
 @dataclass(frozen=True)

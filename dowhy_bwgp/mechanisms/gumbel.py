@@ -20,14 +20,14 @@ import torch
 from scipy.special import log_ndtr, ndtr, ndtri_exp, softmax
 from torch import Tensor
 
+from dowhy_bwgp.arrays import Draws, Floats, Indices
+from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.columns.links import INDICATOR
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.callers import INFLUENCE, is_called_from
-from dowhy_bwgp.mechanisms.columns import Column, Floats
-from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
-from dowhy_bwgp.mechanisms.links import INDICATOR
-from dowhy_bwgp.mechanisms.node_model import Counterfactuals, NodeModel, Rows, TrainingSet, blend, chunks, own_draws
-from dowhy_bwgp.mechanisms.noise import Draws
-from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.mechanisms.node_model import AbductedFacts, NodeModel, TrainingSet, blend, chunks, own_draws
+from dowhy_bwgp.storage import Plain
 
 MAX_CLASSES = 32
 _QUANTILES, _SEEDS, _BANK = 2**26, 2**13, 2**8  # With the class, 52 bits.
@@ -96,7 +96,7 @@ class GumbelModel:
 
     def abduct(
         self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
-    ) -> Counterfactuals:
+    ) -> AbductedFacts:
         """Draw the clocks given the winner: it finishes at an Exp(1) time, and the others have Exp(1) left to run."""
         draws = own_draws(self, draws)
         clocks = np.empty((len(x), len(draws), self.num_classes))
@@ -178,7 +178,7 @@ class _RacingFacts:
     draws: Draws
     clocks: Floats
 
-    def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
+    def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
         draws, winners = self.draws[:num_draws], np.empty((len(rows), num_draws))
         for part in chunks(len(rows), num_draws * self.model.num_classes):
             clocks = self.clocks[rows[part], :num_draws]

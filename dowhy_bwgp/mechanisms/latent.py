@@ -4,46 +4,27 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.special import logsumexp, ndtr
 from scipy.stats import truncnorm
 from torch import Tensor
 
+from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices
+from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.columns.links import PASSES_BOTH, PASSES_FLOOR, PASSES_LOWER, PASSES_UPPER, UNROUNDED, Exemptions, Link
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, from_plain, to_plain
-from dowhy_bwgp.mechanisms.columns import Column, Floats
-from dowhy_bwgp.mechanisms.hashing import Keys, mix, row_keys, uniforms
+from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.latent_fit import fit_latent
-from dowhy_bwgp.mechanisms.links import (
-    PASSES_BOTH,
-    PASSES_FLOOR,
-    PASSES_LOWER,
-    PASSES_UPPER,
-    UNROUNDED,
-    Exemptions,
-    Link,
-)
 from dowhy_bwgp.mechanisms.node_model import (
-    Counterfactuals,
+    AbductedFacts,
     NodeModel,
-    Rows,
     TrainingSet,
     blend,
     chunks,
     own_draws,
     random_draws,
 )
-from dowhy_bwgp.mechanisms.noise import (
-    EXEMPT,
-    EXEMPT_CENTRAL,
-    LAYOUTS,
-    LONG,
-    SHORT,
-    Draws,
-    Layout,
-    pack_central,
-    unpack,
-)
-from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.mechanisms.noise import EXEMPT, EXEMPT_CENTRAL, LAYOUTS, LONG, SHORT, Layout, pack_central, unpack
+from dowhy_bwgp.storage import Plain
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
 # are promised, because errors add up along a chain. Most rows come back far closer, and only wild outliers miss it.
@@ -123,7 +104,7 @@ class LatentModel:
 
     def abduct(
         self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
-    ) -> Counterfactuals:
+    ) -> AbductedFacts:
         link = self.link
         own, in_draws = link.exemptions_of(numbers)[:, None], link.exemptions_in(own_draws(self, draws))
         if self.draw is not None:
@@ -148,7 +129,7 @@ class LatentModel:
     def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats:
         link, draws = self.link, None if self.draw is None else torch.tensor([self.draw])
 
-        def score(rows: Rows, lower: Floats, upper: Floats) -> Floats:
+        def score(rows: Indices, lower: Floats, upper: Floats) -> Floats:
             ends = torch.from_numpy(lower[rows]), torch.from_numpy(upper[rows])
             return np.asarray(self.posterior.log_likelihood(x[rows], *ends, draws, central_warp).numpy())
 
@@ -226,7 +207,7 @@ class LatentModel:
         (exemptions,) = self.link.exemptions_in(np.array([self.draw]))
         return float(exemptions & PASSES_LOWER > 0), float(exemptions & PASSES_UPPER > 0)
 
-    def _wants_long(self, x: Tensor, lower: Floats, upper: Floats) -> NDArray[np.bool_]:
+    def _wants_long(self, x: Tensor, lower: Floats, upper: Floats) -> Flags:
         """Spend bits on the draw where the residual needs few (an interval), or where few draws fit the fact."""
         wanted = lower < upper
         probes = torch.from_numpy((mix(np.arange(_PROBES), 0) % BANK_SIZE).astype(np.int64))
@@ -264,7 +245,7 @@ class _ConditionedFacts:
     noise: Tensor
     exemptions: Exemptions
 
-    def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
+    def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
         index = torch.tensor(rows)
         latent = self.conditioned.value(x, index, self.noise[index, :num_draws]).numpy()
         return self.link.observe(latent, self.exemptions[rows, :num_draws])
@@ -276,7 +257,7 @@ class _FixedFacts:
     noise: Floats
     exemptions: Exemptions
 
-    def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
+    def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
         parents = x.expand(-1, num_draws, -1).flatten(0, 1)
         noise, exemptions = self.noise[rows, :num_draws].ravel(), self.exemptions[rows].repeat(num_draws)
         return self.model.sample(parents, noise, np.full(len(noise), CENTRAL), exemptions).reshape(len(rows), num_draws)

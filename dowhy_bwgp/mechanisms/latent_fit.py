@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dowhy_bwgp.arrays import Floats, Indices
+from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.columns.links import PASSES_BOTH, Link
+from dowhy_bwgp.columns.recording import chance_of_passing, find_link
 from dowhy_bwgp.core import CENTRAL, Posterior, Settings, fit_posterior
-from dowhy_bwgp.mechanisms.columns import Column, Floats
-from dowhy_bwgp.mechanisms.links import PASSES_BOTH, Link
 from dowhy_bwgp.mechanisms.node_model import TrainingSet
-from dowhy_bwgp.mechanisms.recording import chance_of_passing, find_link
 
 _CHECKED_ROWS = 1000
 _NEGLIGIBLE_SHARE = 0.02
@@ -73,5 +74,5 @@ def _share_below(posterior: Posterior, rows: TrainingSet, latent: float) -> floa
     return float(np.average(posterior.cdf(x, x.new_full((len(x),), latent)).numpy(), weights=rows.weights[some]))
 
 
-def _some(rows: TrainingSet) -> np.typing.NDArray[np.intp]:
+def _some(rows: TrainingSet) -> Indices:
     return np.random.default_rng(0).permutation(np.flatnonzero(rows.weights))[:_CHECKED_ROWS]

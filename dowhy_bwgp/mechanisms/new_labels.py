@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.mechanisms.columns import Floats, Values
+from dowhy_bwgp.arrays import Floats, Values
 
 # Far beyond any ordinary noise, and exact in a float.
 _FIRST_CODE = 2.0**52

@@ -6,17 +6,13 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.special import ndtri
 from torch import Tensor
 
+from dowhy_bwgp.arrays import Draws, Floats, Indices
 from dowhy_bwgp.core import NUM_DRAWS, Notes, Posterior
-from dowhy_bwgp.mechanisms.columns import Floats
-from dowhy_bwgp.mechanisms.hashing import Keys, mix, uniforms
-from dowhy_bwgp.mechanisms.noise import Draws
-from dowhy_bwgp.mechanisms.storage import Plain
-
-Rows = NDArray[np.intp]
+from dowhy_bwgp.hashing import Keys, mix, uniforms
+from dowhy_bwgp.storage import Plain
 
 _CELLS_PER_CHUNK = 2**20
 
@@ -36,10 +32,10 @@ class TrainingSet:
         return Notes(weights, variances, None if heaps is None else torch.tensor(heaps), self.pooled)
 
 
-class Counterfactuals(Protocol):
+class AbductedFacts(Protocol):
     """Facts with their abducted noise, under each of K draws."""
 
-    def predict(self, x: Tensor, rows: Rows, num_draws: int) -> Floats:
+    def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
         """Return the numbers (m, num_draws) of the facts ``rows`` at the parents ``x``, (m, 1 or num_draws, d)."""
 
 
@@ -70,7 +66,7 @@ class NodeModel(Protocol):
 
     def abduct(
         self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
-    ) -> Counterfactuals: ...
+    ) -> AbductedFacts: ...
 
     def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats: ...
 

@@ -11,18 +11,15 @@ carry the exemptions of a fact that breaks a guessed rule, such as a value above
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from dowhy_bwgp.arrays import Draws, Flags, Floats, Values
+from dowhy_bwgp.columns.links import EXEMPTION_BITS, ORDINARY, Exemptions
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, NUM_DRAWS
-from dowhy_bwgp.mechanisms.columns import Floats
-from dowhy_bwgp.mechanisms.hashing import mix
-from dowhy_bwgp.mechanisms.links import EXEMPTION_BITS, ORDINARY, Exemptions
+from dowhy_bwgp.hashing import mix
 
-Draws = NDArray[np.int64]
-Bits = NDArray[Any]
+Bits = Values
 
 _MAX_DENOMINATOR = 100_000
 # Larger floats are nearly all within rounding of such a fraction.
@@ -43,7 +40,7 @@ class Layout:
         body = self._leading(residuals.view(np.uint64)) >> self.check_bits | load
         return np.asarray(body << self.check_bits | self._check(body)).view(np.float64)
 
-    def matches(self, noise: Floats) -> NDArray[np.bool_]:
+    def matches(self, noise: Floats) -> Flags:
         """Tell which floats pass this layout's check."""
         bits = noise.view(np.uint64)
         return np.asarray(bits % (1 << self.check_bits) == self._check(bits >> self.check_bits))
@@ -100,7 +97,7 @@ def pack_central(residuals: Floats, exemptions: Exemptions = ORDINARY) -> Floats
         residuals[is_misread] += nudges[is_misread]
 
 
-def _is_simple_fraction(noise: Floats) -> NDArray[np.bool_]:
+def _is_simple_fraction(noise: Floats) -> Flags:
     """Find fractions with a small denominator, up to rounding, through their continued fractions.
 
     One arbitrary float in 22,000 passes a check by chance. Evenly spaced sweeps and typed decimals are all such

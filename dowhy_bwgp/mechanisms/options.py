@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 
 from dowhy_bwgp.core import NetworkSettings, Settings, kernel_from_plain, kernel_on_features
-from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.storage import Plain
 
 
 @dataclass(frozen=True)

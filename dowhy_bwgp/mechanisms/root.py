@@ -6,10 +6,11 @@ import numpy as np
 from dowhy.gcm import EmpiricalDistribution
 from numpy.typing import ArrayLike
 
-from dowhy_bwgp.mechanisms.columns import Column, Floats, Values
-from dowhy_bwgp.mechanisms.kinds import widened
-from dowhy_bwgp.mechanisms.storage import Plain, require_known_format, stamped
+from dowhy_bwgp.arrays import Floats, Values
+from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.columns.kinds import widened
 from dowhy_bwgp.mechanisms.upgrades import upgraded_root
+from dowhy_bwgp.storage import Plain, require_known_format, stamped
 
 
 class RootDistribution(EmpiricalDistribution):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dowhy_bwgp.mechanisms.links import Link
-from dowhy_bwgp.mechanisms.storage import Plain
+from dowhy_bwgp.columns.links import Link
+from dowhy_bwgp.storage import Plain
 
 
 def upgraded_mechanism(state: Plain) -> Plain:

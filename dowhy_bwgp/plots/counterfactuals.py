@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dowhy_bwgp.checks import interval_ends
 from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels, shared_legend
 from dowhy_bwgp.plots.text import literal
-from dowhy_bwgp.queries.arguments import interval_ends
-from dowhy_bwgp.queries.node_draws import NodeDraws
+from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
 
 _MOST_ROWS_NAMED = 25
 _MOST_ROWS_DRAWN = 1000

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
+from dowhy_bwgp.arrays import Floats, Values
+from dowhy_bwgp.checks import interval_ends
 from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels
 from dowhy_bwgp.plots.text import literal
-from dowhy_bwgp.queries.arguments import interval_ends
 from dowhy_bwgp.queries.mechanism_slice import MechanismSlice, slice_mechanism
 
 _BOX_OFFSETS = np.array([-0.35, 0.35, np.nan])  # A label's box, then a gap.
@@ -75,24 +75,24 @@ def plot_mechanism(
     return ax
 
 
-def _positions(cut: MechanismSlice, values: NDArray[Any]) -> NDArray[Any]:
+def _positions(cut: MechanismSlice, values: Values) -> Values:
     return np.array([list(cut.grid).index(value) for value in values]) if cut.grid.dtype.kind == "O" else values
 
 
-def _outline(cut: MechanismSlice, heights: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.float64]]:
+def _outline(cut: MechanismSlice, heights: Floats) -> tuple[Values, Floats]:
     """A curve over a numeric parent, or a flat step over each label."""
     if cut.grid.dtype.kind != "O":
         return cut.grid, heights
     return np.add.outer(np.arange(len(cut.grid)), _BOX_OFFSETS).ravel(), np.repeat(heights, len(_BOX_OFFSETS))
 
 
-def _band(ax: Axes, cut: MechanismSlice, draws: NDArray[np.float64], ends: tuple[float, float], **style: Any) -> None:
+def _band(ax: Axes, cut: MechanismSlice, draws: Floats, ends: tuple[float, float], **style: Any) -> None:
     if cut.column.kind == "binary":  # Its band would fill the plot, and its mean says everything.
         return
     (positions, lower), (_, upper) = (_outline(cut, np.quantile(draws, end, axis=1)) for end in ends)
     ax.fill_between(positions, lower, upper, linewidth=0, **style)
 
 
-def _centre(ax: Axes, cut: MechanismSlice, draws: NDArray[np.float64], **style: Any) -> None:
+def _centre(ax: Axes, cut: MechanismSlice, draws: Floats, **style: Any) -> None:
     # The median of a discrete node is a staircase that hides its trend.
     ax.plot(*_outline(cut, draws.mean(axis=1) if cut.column.is_discrete else np.median(draws, axis=1)), **style)

@@ -1,1 +1,1 @@
-"""Questions put to a whole causal graph: assignment, fitting, counterfactuals and diagnostics."""
+"""The public questions put to a fitted graph."""

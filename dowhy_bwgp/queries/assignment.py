@@ -10,22 +10,21 @@ from dowhy.gcm.causal_mechanisms import ConditionalStochasticModel, StochasticMo
 from dowhy.gcm.causal_models import CAUSAL_MECHANISM, PARENTS_DURING_FIT
 from dowhy.graph import get_ordered_predecessors, validate_acyclic
 
-from dowhy_bwgp.mechanisms import (
+from dowhy_bwgp.checks import require_causal_model
+from dowhy_bwgp.columns.column import Column, is_number, listing, title_of
+from dowhy_bwgp.columns.kinds import Declaration, choose_column
+from dowhy_bwgp.graph.tables import read_table, select_columns
+from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.mechanisms.continuous import BWGPMechanism
+from dowhy_bwgp.mechanisms.discrete import (
     BooleanMechanism,
-    BWGPMechanism,
-    Column,
+    DiscreteMechanism,
     OrderedLabelMechanism,
     OrderedMechanism,
-    PosteriorMechanism,
-    RootDistribution,
     UnorderedMechanism,
 )
-from dowhy_bwgp.mechanisms.columns import is_number, listing, title_of
-from dowhy_bwgp.mechanisms.discrete import DiscreteMechanism
-from dowhy_bwgp.mechanisms.frames import select_columns
 from dowhy_bwgp.mechanisms.gumbel import require_few_classes
-from dowhy_bwgp.mechanisms.kinds import Declaration, choose_column
-from dowhy_bwgp.queries.arguments import read_table, require_causal_model
+from dowhy_bwgp.mechanisms.root import RootDistribution
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
-from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms import Column
-from dowhy_bwgp.queries.arguments import check_nodes, read_table, require_causal_model
-from dowhy_bwgp.queries.node_draws import NodeDraws
-from dowhy_bwgp.queries.seeding import next_seed
-from dowhy_bwgp.queries.worlds import CounterfactualWorlds
+from dowhy_bwgp.arrays import Floats, Indices, Values
+from dowhy_bwgp.checks import check_nodes, require_causal_model
+from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.graph.seeding import next_seed
+from dowhy_bwgp.graph.tables import read_table
+from dowhy_bwgp.graph.worlds import CounterfactualWorlds
+from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
 
 _GRID_SIZE = 80
 _NUM_DRAWS = 1000
@@ -29,13 +30,13 @@ class MechanismSlice:
     parent: Hashable
     held: dict[Hashable, Any]
     column: Column
-    grid: NDArray[Any]  # (g,)
-    predictive: NDArray[np.float64]  # (g, draws)
-    counterfactual: NDArray[np.float64] | None  # (g, draws)
-    data_parent: NDArray[Any]
-    data_values: NDArray[np.float64]
-    fact_parent: NDArray[Any]  # (1,), or (0,) without a fact
-    fact_value: NDArray[np.float64]
+    grid: Values  # (g,)
+    predictive: Floats  # (g, draws)
+    counterfactual: Floats | None  # (g, draws)
+    data_parent: Values
+    data_values: Floats
+    fact_parent: Values  # (1,), or (0,) without a fact
+    fact_value: Floats
 
 
 def slice_mechanism(
@@ -76,11 +77,11 @@ def slice_mechanism(
         rows = rows[(observed.facts[parent][rows] >= span[0]) & (observed.facts[parent][rows] <= span[1])]
     rows = rows[:: max(1, -(-len(rows) // _MOST_DATA_POINTS))]
 
-    def setting(values: NDArray[Any]) -> dict[Hashable, NDArray[Any]]:
+    def setting(values: Values) -> dict[Hashable, Values]:
         fixed = {name: np.full(len(values), value, dtype=observed.facts[name].dtype) for name, value in held.items()}
         return {parent: values, **fixed}
 
-    def sweep(worlds: CounterfactualWorlds, values: NDArray[Any], facts: NDArray[np.intp]) -> NDArray[np.float64]:
+    def sweep(worlds: CounterfactualWorlds, values: Values, facts: Indices) -> Floats:
         return worlds.simulate(setting(values), facts, nodes=[node])[node].astype(np.float64)
 
     shown = CounterfactualWorlds(causal_model, data.iloc[rows], _DRAWS_PER_DATA_POINT, next_seed())
@@ -125,13 +126,13 @@ def _read_fact(
     return worlds
 
 
-def _typical(values: NDArray[Any], column: Column) -> Any:
+def _typical(values: Values, column: Column) -> Any:
     if values.dtype.kind == "O" or not column.is_numeric:
         return pd.Series(values).value_counts().index[0]
     return np.quantile(values, 0.5, method="lower")
 
 
-def _grid(values: NDArray[Any], column: Column, span: tuple[float, float] | None) -> NDArray[Any]:
+def _grid(values: Values, column: Column, span: tuple[float, float] | None) -> Values:
     if values.dtype.kind == "O" or column.kind in ("binary", "unordered") or not column.is_numeric:
         present = set(values)
         return np.array(

@@ -9,12 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from dowhy_bwgp.arrays import Flags, Floats, Indices
 from dowhy_bwgp.recourse.swaps import Swap
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class ActionSpace:
         return frozen
 
     @property
-    def usable(self) -> NDArray[np.intp]:
+    def usable(self) -> Indices:
         """The nodes that may be set and that can affect the decision."""
         matters = self._reach_decision(np.zeros((1, len(self.fact)), dtype=bool))[0]
         return np.flatnonzero(matters & (self.lower <= self.upper))

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.queries.arguments import check_count, check_nodes, require_causal_model
-from dowhy_bwgp.queries.worlds import CounterfactualWorlds
+from dowhy_bwgp.checks import check_count, check_nodes, require_causal_model
+from dowhy_bwgp.graph.worlds import CounterfactualWorlds
 from dowhy_bwgp.recourse.arguments import read_actions, read_names, read_observed
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
-from dowhy_bwgp.recourse.costs import Cost, RowFunction
+from dowhy_bwgp.recourse.costs import ActionCost, RowFunction
 from dowhy_bwgp.recourse.decision_rule import DecisionRule
 from dowhy_bwgp.recourse.domains import read_domains
 from dowhy_bwgp.recourse.individuals import Individuals, with_every_node
@@ -36,7 +36,7 @@ def find_recourse(
     constraint: Constraint | None = None,
     desired_class: Any = None,
     features: Sequence[Hashable] | None = None,
-    cost: Cost = "l2",
+    cost: ActionCost = "l2",
     max_nodes: int | None = None,
     feasible: RowFunction | None = None,
     must_not_move: Iterable[Hashable] | Mapping[Any, float] = (),
@@ -120,7 +120,7 @@ def evaluate_actions(
     constraint: Constraint | None = None,
     desired_class: Any = None,
     features: Sequence[Hashable] | None = None,
-    cost: Cost = "l2",
+    cost: ActionCost = "l2",
     max_nodes: int | None = None,
     feasible: RowFunction | None = None,
     must_not_move: Iterable[Hashable] | Mapping[Any, float] = (),

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms import as_pandas
-from dowhy_bwgp.queries.arguments import align_rows, read_table
+from dowhy_bwgp.graph.tables import align_rows, as_pandas, read_table
 
 
 def read_observed(observed_data: Any) -> pd.DataFrame:

@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from dowhy_bwgp.arrays import Floats, Indices, Values
+from dowhy_bwgp.graph.worlds import is_outside
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
-from dowhy_bwgp.queries.outside import is_outside
-from dowhy_bwgp.recourse.action_space import Floats
 from dowhy_bwgp.recourse.constraints import standard_error
 from dowhy_bwgp.recourse.costs import cost_function
-from dowhy_bwgp.recourse.search import Draws
-from dowhy_bwgp.recourse.simulator import Outcomes, Rows, Simulator
+from dowhy_bwgp.recourse.search import DrawPlan
+from dowhy_bwgp.recourse.tester import ActionTester, Outcomes
 
 TOLERATED_BREAKS = 0.01
 """The share of fresh draws in which uncertain knock-on effects may break a rule. The search tolerates none."""
 
 
 @dataclass(frozen=True)
-class Effect:
+class NodeChange:
     """What becomes of one node.
 
     Attributes:
@@ -54,22 +53,22 @@ class Assessment:
     expected_score: float = np.nan
     outside_data: bool = False
     blocked_by: str = ""
-    effects: tuple[Effect, ...] = ()
+    effects: tuple[NodeChange, ...] = ()
 
 
-def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> list[Assessment]:
+def assess(tester: ActionTester, rows: Indices, actions: Floats, sample: int) -> list[Assessment]:
     """Assess each action for its individual on all the draws of one sample."""
-    problem, individuals = simulator.problem, simulator.individuals
-    draws = Draws(sample, problem.num_samples)
+    problem, individuals = tester.problem, tester.individuals
+    draws = DrawPlan(sample, problem.num_samples)
     assessments = []
-    for lines, outcomes in simulator.outcomes(rows, actions, draws, problem.reported, verify=True):
+    for lines, outcomes in tester.outcomes(rows, actions, draws, problem.reported, verify=True):
         successes = outcomes.verdicts.is_accepted.astype(float)
         is_met, errors = problem.constraint.is_met(outcomes.verdicts), standard_error(successes)
         for line, (row, action) in enumerate(zip(rows[lines], actions[lines], strict=True)):
             cost = float(cost_function(problem.cost, individuals, row)(action[None])[0])
-            faults = _broken_limits(simulator, row, action, outcomes.broken[line])
+            faults = _broken_limits(tester, row, action, outcomes.broken[line])
             faults += ["the action's cost is infinite"] if np.isinf(cost) else []
-            effects = _effects(simulator, row, action, outcomes, line)
+            effects = _effects(tester, row, action, outcomes, line)
             assessments.append(
                 Assessment(
                     action,
@@ -79,7 +78,7 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
                     success_probability=float(successes[line].mean()),
                     standard_error=float(errors[line]),
                     expected_score=float(outcomes.verdicts.scores[line].mean()),
-                    outside_data=_leaves_data(simulator, row, action, outcomes, line),
+                    outside_data=_leaves_data(tester, row, action, outcomes, line),
                     blocked_by="; ".join(faults)
                     or ("" if is_met[line] else "the action falls short of the constraint"),
                     effects=effects,
@@ -88,13 +87,13 @@ def assess(simulator: Simulator, rows: Rows, actions: Floats, sample: int) -> li
     return assessments
 
 
-def _broken_limits(simulator: Simulator, row: int, action: Floats, broken: Floats) -> list[str]:
-    problem, is_set = simulator.problem, ~np.isnan(action)
+def _broken_limits(tester: ActionTester, row: int, action: Floats, broken: Floats) -> list[str]:
+    problem, is_set = tester.problem, ~np.isnan(action)
     if not is_set.any():
         return []  # Doing nothing is always allowed.
     faults = [
         f"the value of {limits.domain.node} is not allowed"
-        for limits, value in zip(simulator.individuals.limits, action, strict=True)
+        for limits, value in zip(tester.individuals.limits, action, strict=True)
         if not np.isnan(value) and not limits.permits(row, np.array([value]))[0]
     ]
     if problem.max_nodes is not None and is_set.sum() > problem.max_nodes:
@@ -105,33 +104,35 @@ def _broken_limits(simulator: Simulator, row: int, action: Floats, broken: Float
     ]
 
 
-def _effects(simulator: Simulator, row: int, action: Floats, outcomes: Outcomes, line: int) -> tuple[Effect, ...]:
+def _effects(tester: ActionTester, row: int, action: Floats, outcomes: Outcomes, line: int) -> tuple[NodeChange, ...]:
     """The nodes that the action sets, then those that move in consequence."""
-    facts = simulator.worlds(0).facts
-    settings = {node: values[0] for node, values in simulator.individuals.interventions(action[None]).items()}
-    effects = [Effect(node, True, facts[node][row], value) for node, value in settings.items() if not pd.isna(value)]
+    facts = tester.worlds(0).facts
+    settings = {node: values[0] for node, values in tester.individuals.interventions(action[None]).items()}
+    effects = [
+        NodeChange(node, True, facts[node][row], value) for node, value in settings.items() if not pd.isna(value)
+    ]
     for node, values in outcomes.values.items():
         fact, draws = facts[node][row], values[line]
         if pd.isna(settings.get(node)) and not pd.isna(draws).any() and (draws != fact).any():
-            mechanism = simulator.problem.causal_model.causal_mechanism(node)
+            mechanism = tester.problem.causal_model.causal_mechanism(node)
             has_levels = isinstance(mechanism, PosteriorMechanism) and mechanism.levels is not None
             effects.append(_knock_on(node, fact, draws, has_levels or draws.dtype == object))
     return tuple(effects)
 
 
-def _knock_on(node: Hashable, fact: Any, draws: NDArray[Any], is_label: bool) -> Effect:
+def _knock_on(node: Hashable, fact: Any, draws: Values, is_label: bool) -> NodeChange:
     if is_label:
         shares = pd.Series(draws).value_counts(normalize=True)
-        return Effect(node, False, fact, shares.index[0], probability=float(shares.iloc[0]))
+        return NodeChange(node, False, fact, shares.index[0], probability=float(shares.iloc[0]))
     lower, median, upper = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
     probability = float((draws == median).mean()) if lower == upper else np.nan
-    return Effect(node, False, fact, float(draws.mean()), lower, upper, probability, median)
+    return NodeChange(node, False, fact, float(draws.mean()), lower, upper, probability, median)
 
 
-def _leaves_data(simulator: Simulator, row: int, action: Floats, outcomes: Outcomes, line: int) -> bool:
+def _leaves_data(tester: ActionTester, row: int, action: Floats, outcomes: Outcomes, line: int) -> bool:
     """Whether a value is set where the data have none, or the rows do not support a knock-on effect."""
-    problem, worlds, set_nodes = simulator.problem, simulator.worlds(0), set()
-    for limits, value in zip(simulator.individuals.limits, action, strict=True):
+    problem, worlds, set_nodes = tester.problem, tester.worlds(0), set()
+    for limits, value in zip(tester.individuals.limits, action, strict=True):
         if not np.isnan(value):
             set_nodes.add(limits.domain.node)
             if limits.domain.covered.misses(np.array([value])).any():

@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 from scipy.special import logit
 
-from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.arrays import Flags, Floats
 from dowhy_bwgp.recourse.verdicts import Verdicts
 
 TOLERATED_ERRORS = 2.0

@@ -7,15 +7,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.arrays import Floats
 from dowhy_bwgp.recourse.individuals import Individuals
 from dowhy_bwgp.recourse.row_functions import ask_rows
 
 RowFunction = Callable[[pd.DataFrame, pd.DataFrame], Any]
-Cost = Literal["l2", "l1"] | RowFunction
+ActionCost = Literal["l2", "l1"] | RowFunction
 
 
-def cost_function(cost: Cost, individuals: Individuals, row: int) -> Callable[[Floats], Floats]:
+def cost_function(cost: ActionCost, individuals: Individuals, row: int) -> Callable[[Floats], Floats]:
     """One individual's cost as a function of actions, (m, nodes) to (m,)."""
     fact = np.array([limits.fact[row] for limits in individuals.limits])
     unordered = np.array([limits.domain.unordered for limits in individuals.limits])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.arrays import Flags, Floats
 from dowhy_bwgp.recourse.row_functions import ask_rows, one_number_per_row
 
 _SOURCE = "The classifier"

@@ -2,19 +2,18 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from dowhy import gcm
-from numpy.typing import NDArray
 
+from dowhy_bwgp.arrays import Floats, Values
+from dowhy_bwgp.columns.column import Column, distinct, in_order
+from dowhy_bwgp.columns.kinds import holds_labels, widened
 from dowhy_bwgp.core import Stretches
-from dowhy_bwgp.mechanisms.columns import Column, distinct, in_order
-from dowhy_bwgp.mechanisms.frames import column_of, read_frame, training_values
-from dowhy_bwgp.mechanisms.kinds import holds_labels, widened
-from dowhy_bwgp.queries.seeding import seeded
-from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.graph.nodes import column_of, training_values
+from dowhy_bwgp.graph.seeding import seeded
+from dowhy_bwgp.graph.tables import read_frame
 
 _SAMPLED_ROWS = 1000
 
@@ -64,11 +63,11 @@ class Domain:
             return value in self.levels
         return self.column.lower <= value <= self.column.upper and not (self.has_whole_steps and value % 1)
 
-    def encode(self, values: NDArray[Any]) -> Floats:
+    def encode(self, values: Values) -> Floats:
         """The coordinates of the user's values. Missing ones give NaN, and infinite ones stay as they are."""
         return _encode(self.column, values)
 
-    def decode(self, coordinates: Floats) -> NDArray[Any]:
+    def decode(self, coordinates: Floats) -> Values:
         """The user's values at these coordinates."""
         return coordinates if self.column.is_numeric else self.column.write(coordinates)
 
@@ -94,7 +93,7 @@ def read_domains(
     return {node: _domain(node, column_of(causal_model, node), data[node], observed_data[node]) for node in nodes}
 
 
-def _encode(column: Column, values: NDArray[Any]) -> Floats:
+def _encode(column: Column, values: Values) -> Floats:
     if not column.is_numeric:
         return column.read(values)
     if column.time is not None:
@@ -105,7 +104,7 @@ def _encode(column: Column, values: NDArray[Any]) -> Floats:
     return numbers
 
 
-def _domain(node: Hashable, column: Column, data: NDArray[Any], observed: pd.Series) -> Domain:
+def _domain(node: Hashable, column: Column, data: Values, observed: pd.Series) -> Domain:
     data, dtype = data[~pd.isna(data)], observed.dtype
     if column.takes_new_labels:
         # Someone may hold a new label, but nobody is advised to take one.

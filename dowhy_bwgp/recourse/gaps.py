@@ -6,34 +6,34 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.arrays import Floats, Indices
 from dowhy_bwgp.recourse.probing import Rule, compares_gap, reads, takes_gap
 from dowhy_bwgp.recourse.row_functions import ask_rows
-from dowhy_bwgp.recourse.simulator import Rows, Simulator
+from dowhy_bwgp.recourse.tester import ActionTester
 
 Lacking = dict[int, list[Hashable]]
 
 _PROBES = 256
 
 
-def gaps_under_actions(simulator: Simulator, actions: Floats) -> Lacking:
+def gaps_under_actions(tester: ActionTester, actions: Floats) -> Lacking:
     """For each individual who lacks values that their action's verdict or cost depends on, those columns."""
     blocking = {}
-    for group in _groups(simulator, actions):
+    for group in _groups(tester, actions):
         for row in group.rows.tolist():
-            acted = [simulator.problem.actionable[node] for node in np.flatnonzero(~np.isnan(actions[row])).tolist()]
+            acted = [tester.problem.actionable[node] for node in np.flatnonzero(~np.isnan(actions[row])).tolist()]
             if lacking := group.in_order(group.needed(acted).union(acted)):
                 blocking[row] = lacking
-    _refuse_absent(simulator, blocking)
+    _refuse_absent(tester, blocking)
     return blocking
 
 
-def gaps_in_search(simulator: Simulator) -> tuple[Lacking, dict[int, Lacking]]:
+def gaps_in_search(tester: ActionTester) -> tuple[Lacking, dict[int, Lacking]]:
     """The gaps of those who can get no advice; and of the others, the gaps that rule out each actionable node."""
-    problem = simulator.problem
+    problem = tester.problem
     blocking: Lacking = {}
     barring: dict[int, Lacking] = {}
-    for group in _groups(simulator, np.full((len(simulator.individuals), len(problem.actionable)), np.nan)):
+    for group in _groups(tester, np.full((len(tester.individuals), len(problem.actionable)), np.nan)):
         needs = [group.needed([node]) for node in problem.actionable]
         has_option = any(
             not needed and node in problem.simulated and node not in group.gaps
@@ -44,7 +44,7 @@ def gaps_in_search(simulator: Simulator) -> tuple[Lacking, dict[int, Lacking]]:
         else:
             barred = {node: group.in_order(needed) for node, needed in enumerate(needs) if needed}
             barring |= dict.fromkeys(group.rows.tolist(), barred)
-    _refuse_absent(simulator, blocking)
+    _refuse_absent(tester, blocking)
     return blocking, barring
 
 
@@ -53,8 +53,8 @@ def no_value_for(columns: Collection[Hashable]) -> str:
     return f"no value for {', '.join(map(str, columns))}"
 
 
-def _refuse_absent(simulator: Simulator, blocking: Lacking) -> None:
-    columns = list(simulator.individuals.observed.columns)
+def _refuse_absent(tester: ActionTester, blocking: Lacking) -> None:
+    columns = list(tester.individuals.observed.columns)
     if absent := dict.fromkeys(node for lacking in blocking.values() for node in lacking if node not in columns):
         raise ValueError(
             f"observed_data lacks {', '.join(map(repr, absent))}, on which the advice depends. "
@@ -62,12 +62,12 @@ def _refuse_absent(simulator: Simulator, blocking: Lacking) -> None:
         )
 
 
-def _groups(simulator: Simulator, actions: Floats) -> list["_Group"]:
-    observed = simulator.individuals.observed
-    absent = [node for node in simulator.problem.causal_model.graph if node not in observed.columns]
+def _groups(tester: ActionTester, actions: Floats) -> list["_Group"]:
+    observed = tester.individuals.observed
+    absent = [node for node in tester.problem.causal_model.graph if node not in observed.columns]
     patterns, pattern_of_row = np.unique(observed.isna().to_numpy(), axis=0, return_inverse=True)
     return [
-        _Group(simulator, np.flatnonzero(pattern_of_row.ravel() == number), gaps, actions)
+        _Group(tester, np.flatnonzero(pattern_of_row.ravel() == number), gaps, actions)
         for number, is_missing in enumerate(patterns)
         if (gaps := [*observed.columns[is_missing], *absent])
     ]
@@ -76,10 +76,10 @@ def _groups(simulator: Simulator, actions: Floats) -> list["_Group"]:
 class _Group:
     """The individuals ``rows``, who all lack the columns ``gaps``."""
 
-    def __init__(self, simulator: Simulator, rows: Rows, gaps: list[Hashable], actions: Floats) -> None:
+    def __init__(self, tester: ActionTester, rows: Indices, gaps: list[Hashable], actions: Floats) -> None:
         self.rows, self.gaps = rows, gaps
-        self._simulator, self._problem, self._actions = simulator, simulator.problem, actions
-        self._facts = simulator.individuals.observed.iloc[rows]
+        self._simulator, self._problem, self._actions = tester, tester.problem, actions
+        self._facts = tester.individuals.observed.iloc[rows]
         self._is_read: dict[Hashable, bool] = {}
 
     def in_order(self, columns: Collection[Hashable]) -> list[Hashable]:

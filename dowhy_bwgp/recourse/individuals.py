@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms.times import from_days, time_of, timezone_of
-from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.arrays import Floats, Indices, Values
+from dowhy_bwgp.columns.times import from_days, time_of, timezone_of
 from dowhy_bwgp.recourse.limits import NodeLimits
 
 
@@ -26,15 +25,15 @@ class Individuals:
     def __getitem__(self, rows: slice) -> "Individuals":
         return Individuals(self.observed.iloc[rows], [limits[rows] for limits in self.limits])
 
-    def interventions(self, actions: Floats) -> dict[Hashable, NDArray[Any]]:
+    def interventions(self, actions: Floats) -> dict[Hashable, Values]:
         """Actions in the user's units and labels, missing where a node is left alone."""
         domains = [limits.domain for limits in self.limits]
         return {domain.node: domain.decode(column) for domain, column in zip(domains, actions.T, strict=True)}
 
     def frame(
         self,
-        rows: NDArray[np.intp],
-        changed: Mapping[Hashable, NDArray[Any]],
+        rows: Indices,
+        changed: Mapping[Hashable, Values],
         columns: Sequence[Hashable] | None = None,
     ) -> pd.DataFrame:
         """The given rows with some columns replaced. The others, and the labels, are as the user passed them."""
@@ -54,11 +53,11 @@ def with_every_node(observed: pd.DataFrame, nodes: Iterable[Hashable]) -> pd.Dat
     return complete
 
 
-def _take(column: pd.Series, rows: NDArray[np.intp]) -> pd.Series:
+def _take(column: pd.Series, rows: Indices) -> pd.Series:
     return pd.Series(column.array.take(rows), dtype=column.dtype, copy=False)
 
 
-def _like(original: pd.Series, values: NDArray[Any]) -> Any:
+def _like(original: pd.Series, values: Values) -> Any:
     """Values in the kind of dtype that the user's column has, since an encoder may tell 12 from 12.0."""
     dtype = original.dtype
     if values.dtype.kind == "f" and (time := time_of(original.to_numpy())):

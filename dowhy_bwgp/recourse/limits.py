@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dowhy_bwgp.mechanisms import Column
-from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.arrays import Flags, Floats, Values
+from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.recourse.arguments import per_row
 from dowhy_bwgp.recourse.domains import Domain
 
 PerIndividual: TypeAlias = (
-    float | str | Sequence[Any] | Mapping[Any, Any] | NDArray[Any] | pd.Series | Callable[[pd.DataFrame], Any]
+    float | str | Sequence[Any] | Mapping[Any, Any] | Values | pd.Series | Callable[[pd.DataFrame], Any]
 )
 
 FARTHEST = 10  # With an infinite bound, the search goes this many ranges past the data.

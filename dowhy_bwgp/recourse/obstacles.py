@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dowhy_bwgp.recourse.action_space import ActionSpace, Floats
+from dowhy_bwgp.arrays import Floats
+from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.assessment import Assessment
 from dowhy_bwgp.recourse.limits import NodeLimits
 from dowhy_bwgp.recourse.problem import Problem

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.arrays import Floats
 
 Rule = Callable[[pd.DataFrame], Any]
 

@@ -10,10 +10,11 @@ import numpy as np
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 
-from dowhy_bwgp.queries.arguments import check_count
-from dowhy_bwgp.recourse.action_space import ActionSpace, Flags
+from dowhy_bwgp.arrays import Flags
+from dowhy_bwgp.checks import check_count
+from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
-from dowhy_bwgp.recourse.costs import Cost, RowFunction, cost_function, cost_units
+from dowhy_bwgp.recourse.costs import ActionCost, RowFunction, cost_function, cost_units
 from dowhy_bwgp.recourse.decision_rule import DecisionRule
 from dowhy_bwgp.recourse.individuals import Individuals
 
@@ -30,7 +31,7 @@ class Problem:
     constraint: Constraint
     threshold: float | None
     noise_correlation: float
-    cost: Cost
+    cost: ActionCost
     max_nodes: int | None
     feasible: RowFunction | None
     must_not_move: Mapping[Hashable, float]

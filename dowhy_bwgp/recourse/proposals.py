@@ -1,9 +1,9 @@
 """Ways to come up with actions worth trying. They need no gradients, so forests and yes-or-no rules work too."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dowhy_bwgp.recourse.action_space import ActionSpace, Floats
+from dowhy_bwgp.arrays import Floats, Indices
+from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.trials import Trials
 
 _LADDER = np.array([0.001, 0.01, 0.04, 0.12, 0.3, 0.6, 1.0])
@@ -148,8 +148,8 @@ class Proposer:
         """Step sizes spread over several scales, (count, 1), so that none has to be tuned."""
         return np.exp(self._rng.uniform(np.log(least), np.log(most), (count, 1)))
 
-    def _one_set_node(self, actions: Floats) -> NDArray[np.intp]:
-        nodes: NDArray[np.intp] = (self._rng.random(actions.shape) * ~np.isnan(actions)).argmax(1)
+    def _one_set_node(self, actions: Floats) -> Indices:
+        nodes: Indices = (self._rng.random(actions.shape) * ~np.isnan(actions)).argmax(1)
         return nodes
 
     @staticmethod

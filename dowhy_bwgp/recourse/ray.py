@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from dowhy_bwgp.recourse.action_space import ActionSpace, Floats
+from dowhy_bwgp.arrays import Floats
+from dowhy_bwgp.recourse.action_space import ActionSpace
 
 PRECISION = 0.002
 """Relative differences in cost below this are not worth a simulation."""

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dowhy_bwgp.recourse.action_space import ActionSpace, Flags, Floats
+from dowhy_bwgp.arrays import Flags, Floats
+from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.limits import FARTHEST, NodeLimits
 from dowhy_bwgp.recourse.proposals import Proposer
-from dowhy_bwgp.recourse.search import Asking, Draws
+from dowhy_bwgp.recourse.search import Asking, DrawPlan
 
 _MOST_WITNESSES = 8
 
@@ -22,7 +23,7 @@ def actions_past_limits(
     closest: Floats,
     leaves_data: bool,
     count: int,
-    draws: Draws,
+    draws: DrawPlan,
     rng: np.random.Generator,
 ) -> Asking[Floats]:
     """Try ``count`` actions that ignore the limits, and return a few that work and keep every limit that they can."""
@@ -50,7 +51,7 @@ def actions_past_limits(
     return actions
 
 
-def _work(actions: Floats, draws: Draws) -> Asking[Flags]:
+def _work(actions: Floats, draws: DrawPlan) -> Asking[Flags]:
     margin, broken = yield actions, draws
     works: Flags = (margin >= 0) & (broken == 0).all(axis=1)
     return works

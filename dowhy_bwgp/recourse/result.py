@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.mechanisms import presented
-from dowhy_bwgp.recourse.assessment import Assessment, Effect
+from dowhy_bwgp.graph.tables import presented
+from dowhy_bwgp.recourse.assessment import Assessment, NodeChange
 from dowhy_bwgp.recourse.constraints import SuccessProbability
 from dowhy_bwgp.recourse.individuals import Individuals
 from dowhy_bwgp.recourse.problem import Problem
-from dowhy_bwgp.recourse.tables import describe, nested_index, own_labels, summary_table
+from dowhy_bwgp.recourse.tables import describe_advice, nested_index, own_labels, summary_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,14 +79,14 @@ class Recourse:
         effects = [effect for advice in self._advice for effect in advice[0].effects]
         counts = [len(advice[0].effects) for advice in self._advice]
         index = nested_index(self._index, counts, [effect.node for effect in effects], "node")
-        columns = [field.name for field in fields(Effect) if field.name != "node"]
+        columns = [field.name for field in fields(NodeChange) if field.name != "node"]
         return pd.DataFrame([asdict(effect) for effect in effects], index=index, columns=columns)
 
     def explain(self, row: Hashable | None = None) -> str:
         """The advice in words, for the individual with the index label ``row``, or for all."""
         positions = range(len(self._index)) if row is None else self._positions(row)
         labels = self._index.tolist()
-        return "\n".join(describe(labels[position], self._advice[position]) for position in positions)
+        return "\n".join(describe_advice(labels[position], self._advice[position]) for position in positions)
 
     def only(self, row: Hashable) -> "Recourse":
         """The result of the individual with the index label ``row``, and of nobody else."""

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from dowhy_bwgp.recourse.action_space import Floats
+from dowhy_bwgp.arrays import Floats, Indices
 
 _FIRST_NUMBER = 2**50  # Far from any label, so that a rule that looks up labels cannot mistake a number for one.
 _ROWS_TO_VERIFY, _ROWS_TO_SPOT_CHECK = 32, 4
@@ -131,7 +130,7 @@ def _same_labels(labels: pd.Index, returned: pd.Index) -> bool:
 
 def _by_number(
     function: Callable[..., Any], frames: Sequence[pd.DataFrame], source: str
-) -> tuple[Floats, NDArray[np.intp]] | None:
+) -> tuple[Floats, Indices] | None:
     """The answers under an index without repeats, and the order they came in; None if it fails or is replaced."""
     index = pd.RangeIndex(_FIRST_NUMBER, _FIRST_NUMBER + len(frames[0]))
     try:
@@ -160,7 +159,7 @@ def _call(
     return numbers, answer.index.droplevel(group_keys) if group_keys else answer.index
 
 
-def _sorted_by(owners: NDArray[np.intp], numbers: Floats) -> Floats:
+def _sorted_by(owners: Indices, numbers: Floats) -> Floats:
     return numbers[np.lexsort((numbers, owners))]
 
 

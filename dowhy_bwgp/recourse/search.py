@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from dowhy_bwgp.recourse.action_space import ActionSpace, Flags, Floats
+from dowhy_bwgp.arrays import Flags, Floats
+from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.proposals import Proposer
 from dowhy_bwgp.recourse.ray import PRECISION, Ray
 from dowhy_bwgp.recourse.swaps import find_swaps, opposite_pairs
@@ -27,7 +28,7 @@ _TRIMS = np.array([np.nan, 0.3, 0.6, 0.85, 0.96])  # Shares of a change to keep;
 
 
 @dataclass(frozen=True)
-class Draws:
+class DrawPlan:
     """The first ``count`` draws of sample number ``sample``, and the standard errors to keep in hand on them."""
 
     sample: int
@@ -35,12 +36,12 @@ class Draws:
     caution: float = 0.0
 
 
-T = TypeVar("T")
-Asking = Generator[tuple[Floats, Draws], tuple[Floats, Floats], T]
+_T = TypeVar("_T")
+Asking = Generator[tuple[Floats, DrawPlan], tuple[Floats, Floats], _T]
 """Yields actions and draws, is sent the actions' margins and broken rules, and returns a T."""
 
 
-class Search:
+class ActionSearch:
     """The search for the ``count`` cheapest actions that differ in their nodes.
 
     Attributes:
@@ -61,7 +62,7 @@ class Search:
 
     def shortlist(self, num_samples: int) -> Asking[Floats]:
         """Spend the budget on screening, refine the leaders, and return the few that deserve all the draws."""
-        draws = Draws(0, min(SCREENING_DRAWS, num_samples))
+        draws = DrawPlan(0, min(SCREENING_DRAWS, num_samples))
         singles = self._propose.single_nodes()
         trials = yield from self._try(self._rng.permutation(singles)[: self.budget // 2], draws)
         combined = self._propose.combinations(trials, self._margin_at_rest, self.budget // 8)
@@ -72,12 +73,12 @@ class Search:
         trials = yield from self._evolve(trials, draws, rounds, (self.budget - for_trimming - len(trials)) // rounds)
         self.screened = yield from self._trim(trials, draws)
 
-        draws = Draws(0, min(_REFINING_DRAWS, num_samples))
+        draws = DrawPlan(0, min(_REFINING_DRAWS, num_samples))
         trials = yield from self._calibrate(self._finalists(self.screened, 2, _SLACK), draws)
         trials = yield from self._evolve(trials, draws, rounds=3, population=12)
         return self._finalists(trials, 0, 1.03)
 
-    def settle(self, actions: Floats, draws: Draws) -> Asking[Trials]:
+    def settle(self, actions: Floats, draws: DrawPlan) -> Asking[Trials]:
         """The cheapest actions near these that work on ``draws``, best first; failing that, the closest attempt."""
         trials = yield from self._calibrate(actions, draws)
         # Stretching is too coarse where values come in steps, and no help against a limit or a rule.
@@ -85,14 +86,14 @@ class Search:
             trials = yield from self._evolve(trials, draws, rounds=2, population=8)
         return trials.cheapest(self._count, 1.0)[: self._count] if trials.works.any() else trials.closest(1)
 
-    def _try(self, actions: Floats, draws: Draws, known: Trials | None = None) -> Asking[Trials]:
+    def _try(self, actions: Floats, draws: DrawPlan, known: Trials | None = None) -> Asking[Trials]:
         """Simulate those of the actions that are not empty, repeated or ``known``."""
         actions = self.space.prune(self.space.snap(actions), self._rng)
         seen = set() if known is None else {action.tobytes() for action in known.actions}
         fresh = {action.tobytes(): line for line, action in enumerate(actions) if not np.isnan(action).all()}
         return (yield from self._simulate(actions[[line for key, line in fresh.items() if key not in seen]], draws))
 
-    def _try_pairs(self, tried: Trials, draws: Draws) -> Asking[Trials]:
+    def _try_pairs(self, tried: Trials, draws: DrawPlan) -> Asking[Trials]:
         """Try turning one flag off and another on, and from then on keep to the pairs that the rules insist on."""
         if not len(self._pairs) or self.space.max_nodes < 2:
             return tried[:0]
@@ -102,11 +103,11 @@ class Search:
         self._propose = Proposer(self.space, self._rng)
         return trials
 
-    def _simulate(self, actions: Floats, draws: Draws) -> Asking[Trials]:
+    def _simulate(self, actions: Floats, draws: DrawPlan) -> Asking[Trials]:
         margin, broken = yield actions, draws
         return Trials(actions, self.space.cost(actions), margin, broken)
 
-    def _evolve(self, trials: Trials, draws: Draws, rounds: int, population: int) -> Asking[Trials]:
+    def _evolve(self, trials: Trials, draws: DrawPlan, rounds: int, population: int) -> Asking[Trials]:
         latest = trials
         for _ in range(rounds if population > 0 else 0):
             breed = self._cheaper_actions if trials.works.any() else self._stronger_actions
@@ -114,7 +115,7 @@ class Search:
             trials += latest
         return trials
 
-    def _trim(self, trials: Trials, draws: Draws) -> Asking[Trials]:
+    def _trim(self, trials: Trials, draws: DrawPlan) -> Asking[Trials]:
         """Cut back each change of a leader with many nodes in turn, then all at once as far as each could go alone."""
         fact = self.space.fact
         for _ in range(_MOST_STRETCHES):
@@ -210,7 +211,7 @@ class Search:
         safer = trials[trials.works & (trials.margin > leaders.margin[0]) & (trials.cost > 1.1 * leaders.cost[0])]
         return np.vstack([leaders.actions, safer.actions[np.argsort(safer.cost)[:1]]])
 
-    def _calibrate(self, actions: Floats, draws: Draws) -> Asking[Trials]:
+    def _calibrate(self, actions: Floats, draws: DrawPlan) -> Asking[Trials]:
         """Stretch or shrink each action until it just works on ``draws``."""
         trials = latest = yield from self._simulate(actions, draws)
         rays = [Ray(self.space, action, self._margin_at_rest) for action in actions]

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dowhy_bwgp.queries.parallel import run_seeded
-from dowhy_bwgp.queries.seeding import next_seed
-from dowhy_bwgp.recourse.action_space import ActionSpace, Floats
+from dowhy_bwgp.arrays import Floats
+from dowhy_bwgp.graph.seeding import next_seed
+from dowhy_bwgp.graph.tasks import run_seeded
+from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.assessment import Assessment, assess
 from dowhy_bwgp.recourse.gaps import Lacking, gaps_in_search, gaps_under_actions, no_value_for
 from dowhy_bwgp.recourse.individuals import Individuals
@@ -17,11 +18,11 @@ from dowhy_bwgp.recourse.obstacles import name_obstacles
 from dowhy_bwgp.recourse.problem import Problem
 from dowhy_bwgp.recourse.proposals import Proposer
 from dowhy_bwgp.recourse.relaxation import actions_past_limits
-from dowhy_bwgp.recourse.search import SCREENING_DRAWS, Asking, Draws, Search
-from dowhy_bwgp.recourse.simulator import Simulator
+from dowhy_bwgp.recourse.search import SCREENING_DRAWS, ActionSearch, Asking, DrawPlan
+from dowhy_bwgp.recourse.tester import ActionTester
 from dowhy_bwgp.recourse.trials import Trials
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 # Blocks have a fixed size and a seed each, which is why n_jobs cannot change the results.
 _SEARCH_BLOCK = 10
@@ -47,49 +48,49 @@ def check(problem: Problem, individuals: Individuals, actions: Floats, n_jobs: i
 
 
 def _check_block(problem: Problem, individuals: Individuals, actions: Floats) -> list[Assessment]:
-    simulator = Simulator(problem, individuals, next_seed())
-    return _check_once(simulator, actions, gaps_under_actions(simulator, actions))
+    tester = ActionTester(problem, individuals, next_seed())
+    return _check_once(tester, actions, gaps_under_actions(tester, actions))
 
 
-def _check_once(simulator: Simulator, actions: Floats, blocking: Lacking) -> list[Assessment]:
+def _check_once(tester: ActionTester, actions: Floats, blocking: Lacking) -> list[Assessment]:
     nothing = np.full(actions.shape[1], np.nan)
     results = {row: Assessment(nothing, blocked_by=no_value_for(lacking)) for row, lacking in blocking.items()}
     rows = np.array([row for row in range(len(actions)) if row not in results], dtype=np.intp)
-    results.update(zip(rows.tolist(), assess(simulator, rows, actions[rows], sample=0), strict=True))
+    results.update(zip(rows.tolist(), assess(tester, rows, actions[rows], sample=0), strict=True))
     return [results[row] for row in range(len(actions))]
 
 
 def _solve_block(
     problem: Problem, individuals: Individuals, alternatives: int, budget: int | None
 ) -> list[list[Assessment]]:
-    simulator = Simulator(problem, individuals, next_seed())
+    tester = ActionTester(problem, individuals, next_seed())
     nothing = np.full((len(individuals), len(problem.actionable)), np.nan)
-    blocking, barring = gaps_in_search(simulator)
-    at_rest = _check_once(simulator, nothing, blocking)
+    blocking, barring = gaps_in_search(tester)
+    at_rest = _check_once(tester, nothing, blocking)
     advice = [[assessment] for assessment in at_rest]
     refused = np.flatnonzero([not item.found and not np.isnan(item.cost) for item in at_rest])
 
     spaces = {row: problem.action_space(individuals, row).without(barring.get(row, {})) for row in refused.tolist()}
     free = {row: space for row, space in spaces.items() if not space.is_frozen[space.usable].all()}
     rngs = {row: np.random.default_rng(next_seed()) for row in free}
-    if free and simulator.judge.learns:
-        _learn_cutoffs(simulator, free, rngs)
-    margins = simulator.margins(np.array(list(free), dtype=np.intp), nothing[list(free)], Draws(0, 1))[0]
+    if free and tester.judge.learns:
+        _learn_cutoffs(tester, free, rngs)
+    margins = tester.margins(np.array(list(free), dtype=np.intp), nothing[list(free)], DrawPlan(0, 1))[0]
     searches = {
-        row: Search(free[row], margin, alternatives, budget, rngs[row])
+        row: ActionSearch(free[row], margin, alternatives, budget, rngs[row])
         for row, margin in zip(free, margins, strict=True)
     }
 
     tried: dict[int, Trials] = {}
-    pending = _in_lockstep(simulator, {row: search.shortlist(problem.num_samples) for row, search in searches.items()})
+    pending = _in_lockstep(tester, {row: search.shortlist(problem.num_samples) for row, search in searches.items()})
     for sample in range(_MOST_CHECKS):
         # An action that fails its check is settled again on the draws that it failed on, and checked on new ones.
-        draws = Draws(sample, problem.num_samples, caution=1.0 + 0.5 * sample)
-        settled = _in_lockstep(simulator, {row: searches[row].settle(pending[row], draws) for row in pending})
+        draws = DrawPlan(sample, problem.num_samples, caution=1.0 + 0.5 * sample)
+        settled = _in_lockstep(tester, {row: searches[row].settle(pending[row], draws) for row in pending})
         if not settled:
             break
         rows = np.repeat(list(settled), [len(trials) for trials in settled.values()])
-        assessments = assess(simulator, rows, np.vstack([trials.actions for trials in settled.values()]), sample + 1)
+        assessments = assess(tester, rows, np.vstack([trials.actions for trials in settled.values()]), sample + 1)
         pending = {}
         for row, trials in settled.items():
             own = [item for owner, item in zip(rows, assessments, strict=True) if owner == row]
@@ -102,7 +103,7 @@ def _solve_block(
                 tried[row] = searches[row].screened + trials
 
     failed = [row for row in spaces if not advice[row][0].found]
-    past_limits = _try_past_limits(simulator, {row: searches[row] for row in failed if row in searches}, rngs)
+    past_limits = _try_past_limits(tester, {row: searches[row] for row in failed if row in searches}, rngs)
     for row in failed:
         attempt, witnesses = advice[row][0], past_limits.get(row, nothing[:0])
         reason = name_obstacles(problem, individuals.limits, spaces[row], tried.get(row), attempt, witnesses)
@@ -113,20 +114,20 @@ def _solve_block(
 
 
 def _learn_cutoffs(
-    simulator: Simulator, spaces: Mapping[int, ActionSpace], rngs: Mapping[int, np.random.Generator]
+    tester: ActionTester, spaces: Mapping[int, ActionSpace], rngs: Mapping[int, np.random.Generator]
 ) -> None:
     """Show the classifiers a spread of actions, so that the search's first margins are on the scale of its last."""
     actions = [
         space.prune(Proposer(space, rngs[row]).anywhere(_PILOT_ACTIONS), rngs[row]) for row, space in spaces.items()
     ]
-    simulator.margins(np.repeat(list(spaces), _PILOT_ACTIONS), np.vstack(actions), Draws(0, 1), verify=True)
+    tester.margins(np.repeat(list(spaces), _PILOT_ACTIONS), np.vstack(actions), DrawPlan(0, 1), verify=True)
 
 
 def _try_past_limits(
-    simulator: Simulator, searches: Mapping[int, Search], rngs: Mapping[int, np.random.Generator]
+    tester: ActionTester, searches: Mapping[int, ActionSearch], rngs: Mapping[int, np.random.Generator]
 ) -> dict[int, Floats]:
     """For those whose search failed, actions that would work but for the limits; within the data if there are any."""
-    limits, draws = simulator.individuals.limits, Draws(0, min(SCREENING_DRAWS, simulator.problem.num_samples))
+    limits, draws = tester.individuals.limits, DrawPlan(0, min(SCREENING_DRAWS, tester.problem.num_samples))
     working: dict[int, Floats] = {}
     for leaves_data in (False, True):
         probes = {
@@ -144,7 +145,7 @@ def _try_past_limits(
         }
         # The user's rules and mechanisms need not be defined past the limits, and only an explanation is at stake.
         with suppress(Exception), np.errstate(all="ignore"):
-            working |= _in_lockstep(simulator, probes)
+            working |= _in_lockstep(tester, probes)
     return working
 
 
@@ -153,10 +154,10 @@ def _is_closer(attempt: Assessment, at_rest: Assessment) -> bool:
     return is_likelier or attempt.expected_score > at_rest.expected_score
 
 
-def _in_lockstep(simulator: Simulator, searches: Mapping[int, Asking[T]]) -> dict[int, T]:
+def _in_lockstep(tester: ActionTester, searches: Mapping[int, Asking[_T]]) -> dict[int, _T]:
     """Run the searches to their ends, simulating all requests for the same draws in one call."""
-    results: dict[int, T] = {}
-    requests: dict[int, tuple[Floats, Draws]] = {}
+    results: dict[int, _T] = {}
+    requests: dict[int, tuple[Floats, DrawPlan]] = {}
     replies: dict[int, Any] = dict.fromkeys(searches)
     while True:
         for row, reply in replies.items():
@@ -170,6 +171,6 @@ def _in_lockstep(simulator: Simulator, searches: Mapping[int, Asking[T]]) -> dic
         draws = min((draws for _, draws in requests.values()), key=lambda draws: draws.count)
         batch = {row: requests.pop(row)[0] for row in sorted(requests) if requests[row][1] == draws}
         sizes = [len(actions) for actions in batch.values()]
-        margin, broken = simulator.margins(np.repeat(list(batch), sizes), np.vstack(list(batch.values())), draws)
+        margin, broken = tester.margins(np.repeat(list(batch), sizes), np.vstack(list(batch.values())), draws)
         cuts = np.cumsum(sizes)[:-1]
         replies = dict(zip(batch, zip(np.split(margin, cuts), np.split(broken, cuts), strict=True), strict=True))

@@ -7,9 +7,8 @@ user's rules allow, so nothing is assumed about the columns.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from dowhy_bwgp.arrays import Flags, Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Swap:
 
     holder: int
     off: float
-    members: NDArray[np.intp]
+    members: Indices
     on: Floats
     may_be_empty: bool
 
@@ -38,7 +37,7 @@ class Swap:
         """Give each action a random member, or now and then leave the group as it is."""
         return self._choose(actions, rng.integers(len(self.members), size=len(actions)), rng.random(len(actions)) < 0.8)
 
-    def _choose(self, actions: Floats, member: NDArray[np.intp], is_chosen: NDArray[np.bool_]) -> Floats:
+    def _choose(self, actions: Floats, member: Indices, is_chosen: Flags) -> Floats:
         chosen = actions.copy()
         chosen[:, [self.holder, *self.members]] = np.nan
         chosen[is_chosen, self.holder] = self.off

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.recourse.assessment import Assessment, Effect
+from dowhy_bwgp.recourse.assessment import Assessment, NodeChange
 
 _SUMMARY = {
     "found": bool,
@@ -45,7 +45,7 @@ def own_labels(index: pd.Index) -> pd.Index:
     return pd.MultiIndex.from_arrays(rebuilt) if isinstance(index, pd.MultiIndex) else rebuilt[0]
 
 
-def describe(label: Any, advice: Sequence[Assessment]) -> str:
+def describe_advice(label: Any, advice: Sequence[Assessment]) -> str:
     """One individual's advice in words."""
     best = advice[0]
     if best.found and not best.effects:
@@ -67,14 +67,14 @@ def _account(opening: str, item: Assessment) -> str:
     return "\n".join(lines)
 
 
-def _change(effect: Effect) -> str:
+def _change(effect: NodeChange) -> str:
     old, new = _as_text(effect.factual, effect.expected)
     if effect.expected == effect.factual:
         return f"hold {effect.node} at {old}"
     return f"change {effect.node} from {old} to {new}"
 
 
-def _knock_on(effect: Effect) -> str:
+def _knock_on(effect: NodeChange) -> str:
     # A few extreme draws can pull the mean out of the interval, and it is then no guide to what will happen.
     is_misleading = not np.isnan(effect.lower) and not effect.lower <= effect.expected <= effect.upper
     typical = effect.median if is_misleading else effect.expected

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.arrays import Flags, Floats, Indices
 
 _PRICE_OF_A_NODE = 0.003  # A further node has to save this share of the cost to be worth mentioning.
 _MOST_SETS = 1000  # Sets are compared in pairs.
@@ -30,7 +29,7 @@ class Trials:
     def __len__(self) -> int:
         return len(self.cost)
 
-    def __getitem__(self, which: NDArray[np.intp] | Flags | slice) -> "Trials":
+    def __getitem__(self, which: Indices | Flags | slice) -> "Trials":
         return Trials(*(getattr(self, field.name)[which] for field in fields(self)))
 
     def __add__(self, other: "Trials") -> "Trials":
@@ -62,7 +61,7 @@ class Trials:
         return self[_first_of_each_set(self.actions, order)[:count]]
 
 
-def best_of_each_set(actions: Floats, cost: Floats, count: int, slack: float) -> NDArray[np.intp]:
+def best_of_each_set(actions: Floats, cost: Floats, count: int, slack: float) -> Indices:
     """Positions of the cheapest action for each set of nodes, best first.
 
     A set that adds nodes to a cheaper set is no alternative to it, and is left out. The first ``count`` sets are
@@ -77,6 +76,6 @@ def best_of_each_set(actions: Floats, cost: Floats, count: int, slack: float) ->
     return leaders[(np.arange(len(leaders)) < count) | (cost[leaders] / slack <= cost[leaders[:1]])]
 
 
-def _first_of_each_set(actions: Floats, order: NDArray[np.intp]) -> NDArray[np.intp]:
+def _first_of_each_set(actions: Floats, order: Indices) -> Indices:
     sets = np.ascontiguousarray(np.isnan(actions[order])).view(f"V{actions.shape[1]}").ravel()
     return order[np.sort(np.unique(sets, return_index=True)[1])]

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from dowhy_bwgp.recourse.action_space import Flags, Floats
+from dowhy_bwgp.arrays import Flags, Floats, Indices
 from dowhy_bwgp.recourse.decision_rule import DecisionRule, Scorer
 
 
@@ -28,7 +27,7 @@ class Verdicts:
     standings: Floats
     cutoffs: Floats
 
-    def __getitem__(self, rows: NDArray[np.intp]) -> "Verdicts":
+    def __getitem__(self, rows: Indices) -> "Verdicts":
         return Verdicts(self.scores[rows], self.standings[rows], self.cutoffs)
 
     @property

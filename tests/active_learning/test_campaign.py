@@ -14,7 +14,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from dowhy_bwgp.active_learning import Campaign, expected_risk, make_candidates
-from dowhy_bwgp.mechanisms.storage import FORMAT_VERSION
+from dowhy_bwgp.storage import FORMAT_VERSION
 
 CANDIDATES = make_candidates({"a": (-4, 4), "b": (-4, 4)}, steps=5)
 

@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from dowhy_bwgp.active_learning import Campaign
-from dowhy_bwgp.queries.rollback import Checkpoint
+from dowhy_bwgp.graph.rollback import Checkpoint
 
 CANDIDATES = [{"a": -2.0}, {"a": 2.0}, {"b": 1.0}]
 

@@ -175,7 +175,7 @@ def test_any_backend_gives_the_same_ranking(chain, monkeypatch):
         return suggest_interventions(chain, CANDIDATES, method="sampling", num_samples=16, n_jobs=n_jobs)
 
     in_one_piece = rank(1)
-    monkeypatch.setattr("dowhy_bwgp.active_learning.sampling._FLOATS_PER_CHUNK", 2 * 16 * 256)
+    monkeypatch.setattr("dowhy_bwgp.active_learning.risk.sampling._FLOATS_PER_CHUNK", 2 * 16 * 256)
     for backend in ("threading", "loky"):
         with joblib.parallel_config(backend=backend):
             spread = rank(2)

@@ -12,8 +12,8 @@ from scipy.stats import norm
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.active_learning import Campaign, expected_risk, make_candidates, suggest_interventions
-from dowhy_bwgp.active_learning.information import Knowledge, Rows
-from dowhy_bwgp.active_learning.records import score_rows
+from dowhy_bwgp.active_learning.records.rows import score_rows
+from dowhy_bwgp.active_learning.risk.information import Knowledge, PlannedRows
 from dowhy_bwgp.core import BANK_SIZE, NUM_DRAWS
 
 GRID = pd.DataFrame({"a": np.linspace(-2, 2, 30)})
@@ -61,7 +61,7 @@ def test_ranking_follows_real_refits(skewed):
 def test_an_ensemble_finds_no_gain_in_unrelated_rows():
     rng = np.random.default_rng(0)
     spectrum = np.append(np.zeros(250), np.ones(5))
-    unrelated = Rows(rng.normal(size=(1, 400, 20, 255)), np.full((1, 400, 20), 0.1))
+    unrelated = PlannedRows(rng.normal(size=(1, 400, 20, 255)), np.full((1, 400, 20), 0.1))
     by_chance = Knowledge.today(spectrum).gain(unrelated)
     corrected = Knowledge.today(spectrum, from_ensemble=True).gain(unrelated)
     assert by_chance.mean() > 0.3

@@ -8,7 +8,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern, WhiteKernel
 
 from dowhy_bwgp.core import BANK_SIZE, Settings, fit_posterior, kernel_from_plain, kernel_on_features, kernel_to_plain
-from dowhy_bwgp.core.gpytorch_kernels import read_kernel
+from dowhy_bwgp.core.kernels.reading import read_kernel
 
 
 def rows(count, dims=2, noise=0.3):

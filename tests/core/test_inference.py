@@ -5,13 +5,15 @@ import torch
 from scipy import stats
 from scipy.special import ndtr
 
-from dowhy_bwgp.core import NUM_DRAWS, NetworkSettings, Settings, fit_posterior, from_plain, natural_gradient, to_plain
-from dowhy_bwgp.core.basis import select_basis
-from dowhy_bwgp.core.curvature import Design, expand
-from dowhy_bwgp.core.gpytorch_kernels import default_kernel, read_kernel
-from dowhy_bwgp.core.mean_field import maximise_elbo
+from dowhy_bwgp.core import NUM_DRAWS, NetworkSettings, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.core.inference import natural_gradient
+from dowhy_bwgp.core.inference.curvature import DesignMatrix, expand
+from dowhy_bwgp.core.inference.mean_field import maximise_elbo
+from dowhy_bwgp.core.kernels.basis import select_basis
+from dowhy_bwgp.core.kernels.default import default_kernel
+from dowhy_bwgp.core.kernels.reading import read_kernel
 from dowhy_bwgp.core.observations import standardise
-from dowhy_bwgp.core.warp_design import design_warp
+from dowhy_bwgp.core.warps.design import design_warp
 
 MECHANISMS = {
     "noise scale": lambda x, u: x + np.exp(0.6 * x - 0.7) * u,
@@ -136,14 +138,14 @@ def test_gradient_matches_autograd_and_curvature_matches_the_fisher_information(
     lower, upper = (y, y) if not width else ((y / width).floor() * width, (y / width).floor() * width + width)
     data = standardise(x[:, None], lower, upper, Settings(), generator)
     basis = select_basis(read_kernel(default_kernel(data), 1, 1.0)[0], data.x[:200], torch.ones_like(y), 1.0, 3)
-    design = Design.build(data, basis, design_warp(data, 7, None, 0.0, generator))
+    design = DesignMatrix.build(data, basis, design_warp(data, 7, None, 0.0, generator))
     # At zero weights the model is y ~ N(0, 1), which is the truth.
     weights = torch.zeros(1, design.size, dtype=torch.float64, requires_grad=True)
     expansion = expand(design, weights.detach(), torch.zeros(count, 1, dtype=torch.long))
     torch.testing.assert_close(expansion.gradient, torch.autograd.grad(design.log_likelihood(weights), weights)[0][0])
     for direction in torch.randn(3, 1, design.size, dtype=torch.float64, generator=generator):
         ahead, behind = (
-            design.layers(step * direction).log_likelihood(data.lower[:, None], data.upper[:, None])
+            design.noise_map(step * direction).log_likelihood(data.lower[:, None], data.upper[:, None])
             for step in (1e-6, -1e-6)
         )
         information = ((ahead - behind) / 2e-6).square()

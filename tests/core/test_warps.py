@@ -7,12 +7,13 @@ from pyro.distributions.transforms.spline import ConditionedSpline
 from scipy import stats
 
 from dowhy_bwgp.core import Settings
-from dowhy_bwgp.core.layers import Layers, log_normal_mass, truncated_normal
-from dowhy_bwgp.core.network_warp import NetworkWarp
+from dowhy_bwgp.core.normal import log_normal_mass, truncated_normal
 from dowhy_bwgp.core.observations import standardise
-from dowhy_bwgp.core.spline import Spline, cumulative
-from dowhy_bwgp.core.tails import Tails
-from dowhy_bwgp.core.warp_design import design_warp
+from dowhy_bwgp.core.warps.design import design_warp
+from dowhy_bwgp.core.warps.network import NetworkWarp
+from dowhy_bwgp.core.warps.noise_map import NoiseMap
+from dowhy_bwgp.core.warps.spline import Spline, cumulative
+from dowhy_bwgp.core.warps.tails import Tails
 
 
 def normals(*shape, seed=0):
@@ -26,7 +27,7 @@ def random_layers(kind, x):
         y, generator = normals(len(x), seed=1).exp(), torch.Generator().manual_seed(0)
         warp = design_warp(standardise(x, y, y, Settings(), generator), 15, None, 0.0, generator)
     index = torch.arange(5).expand(len(x), 5)
-    return warp.layers(x, normals(len(x), 5, seed=2), 0.3 * normals(5, warp.size, seed=3), index)
+    return warp.noise_map(x, normals(len(x), 5, seed=2), 0.3 * normals(5, warp.size, seed=3), index)
 
 
 @pytest.mark.parametrize("kind", ["default", "paper"])
@@ -39,14 +40,14 @@ def test_jacobian_matches_autograd(kind):
 @pytest.mark.parametrize("kind", ["default", "paper"])
 @pytest.mark.parametrize("spread", [1, 1e6])
 def test_value_inverts_noise(kind, spread):
-    layers, y = random_layers(kind, normals(300, 2)), spread * normals(300, 5, seed=4)
-    torch.testing.assert_close(layers.value(layers.noise(y)[0]), y, rtol=1e-10, atol=1e-10)
+    noise_map, y = random_layers(kind, normals(300, 2)), spread * normals(300, 5, seed=4)
+    torch.testing.assert_close(noise_map.value(noise_map.noise(y)[0]), y, rtol=1e-10, atol=1e-10)
 
 
 def test_tails_keep_any_warp_invertible_and_within_reach():
-    layers = random_layers("default", normals(300, 2))
+    noise_map = random_layers("default", normals(300, 2))
     bounded = replace(
-        layers, log_scale=layers.log_scale + 2 * normals(300, 5, seed=5), tails=Tails(-1.0, 2.0, 3.0, 0.5)
+        noise_map, log_scale=noise_map.log_scale + 2 * normals(300, 5, seed=5), tails=Tails(-1.0, 2.0, 3.0, 0.5)
     )
     noise = 4 * normals(300, 5, seed=4)
     y, median = bounded.value(noise), bounded.value(torch.zeros_like(noise))
@@ -85,10 +86,10 @@ def test_paper_warp_is_the_identity_at_zero_weights():
 def test_interval_likelihood_matches_scipy():
     lower = torch.tensor([-torch.inf, -1.0, 0.5, 2.0], dtype=torch.float64)
     upper = torch.tensor([0.0, 3.0, 0.5, torch.inf], dtype=torch.float64)
-    layers = Layers(*torch.tensor([1.0, 0.5], dtype=torch.float64))
+    noise_map = NoiseMap(*torch.tensor([1.0, 0.5], dtype=torch.float64))
     normal = stats.norm(1, math.exp(0.5))
     expected = [normal.cdf(0), normal.cdf(3) - normal.cdf(-1), normal.pdf(0.5), normal.sf(2)]
-    assert layers.log_likelihood(lower, upper).exp().tolist() == pytest.approx(expected)
+    assert noise_map.log_likelihood(lower, upper).exp().tolist() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("lower", "upper"), [(-1, 2), (9, 10), (-30, -29)])

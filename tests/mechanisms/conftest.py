@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
-from dowhy_bwgp.mechanisms import GPMechanism
+from dowhy_bwgp.mechanisms.continuous import GPMechanism
 from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 from dowhy import gcm
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.mechanisms.storage import FORMAT_VERSION
+from dowhy_bwgp.storage import FORMAT_VERSION
 
 
 def main():

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
-from dowhy_bwgp.mechanisms import Bounded, BWGPMechanism, GPMechanism, Ordinal
+from dowhy_bwgp.columns.kinds import Bounded, Ordinal
+from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
 from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 
 N = 300

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
-from dowhy_bwgp.mechanisms import column_of
+from dowhy_bwgp.graph.nodes import column_of
 
 ROWS = 50
 COLUMN_TYPES = [

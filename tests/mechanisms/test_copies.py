@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.mechanisms.copies import find_copies
+from dowhy_bwgp.columns.copies import find_copies
 
 
 def table(kind, count):

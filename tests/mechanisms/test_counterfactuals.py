@@ -11,7 +11,7 @@ from dowhy import gcm
 from scipy import stats
 
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS
-from dowhy_bwgp.mechanisms import BWGPMechanism, GPMechanism
+from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
 
 
 def largest_error(result, facts, data):

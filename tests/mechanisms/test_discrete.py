@@ -7,8 +7,9 @@ from dowhy import gcm
 from dowhy.gcm.causal_mechanisms import ClassifierFCM
 from scipy import stats
 
+from dowhy_bwgp.columns.kinds import Bounded
 from dowhy_bwgp.core import NUM_DRAWS
-from dowhy_bwgp.mechanisms import Bounded, OrderedMechanism, UnorderedMechanism
+from dowhy_bwgp.mechanisms.discrete import OrderedMechanism, UnorderedMechanism
 
 GRADES, MODES = np.array(["low", "mid", "high"]), np.array(["bike", "bus", "car"])
 NODES = ["flag", "answer", "grade", "visits", "mode", "spend", "profit"]

@@ -10,7 +10,7 @@ from dowhy import gcm
 from scipy import stats
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.mechanisms import BWGPMechanism, GPMechanism
+from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
 
 X = np.linspace(-2, 2, 40)[:, None]
 Y = np.sin(X[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=40)

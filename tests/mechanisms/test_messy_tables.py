@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
-from dowhy_bwgp.mechanisms import GPMechanism, read_frame
+from dowhy_bwgp.graph.tables import read_frame
+from dowhy_bwgp.mechanisms.continuous import GPMechanism
 from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 
 N = 60

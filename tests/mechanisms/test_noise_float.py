@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from dowhy_bwgp.core import CENTRAL
+from dowhy_bwgp.hashing import row_keys, uniforms
 from dowhy_bwgp.mechanisms import noise
-from dowhy_bwgp.mechanisms.hashing import row_keys, uniforms
 
 
 @pytest.mark.parametrize(("layout", "precision"), [(noise.LONG, 2.0**-18), (noise.SHORT, 2.0**-27)])

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
-from dowhy_bwgp.mechanisms import storage
+from dowhy_bwgp import storage
 
 
 def opened(name):

@@ -6,7 +6,7 @@ import pytest
 from dowhy import gcm
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.mechanisms.wild import find_wild
+from dowhy_bwgp.columns.wild import find_wild
 
 EDGE = [("x", "y")]
 

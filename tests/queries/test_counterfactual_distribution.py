@@ -7,7 +7,7 @@ import pytest
 from dowhy import gcm
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.queries import counterfactuals
+from dowhy_bwgp.queries.counterfactuals import api as counterfactuals
 
 PLUS_ONE = {"x": lambda x: x + 1}
 

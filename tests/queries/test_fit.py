@@ -7,7 +7,7 @@ from dowhy import gcm
 from joblib import parallel_config
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.queries.fitting import refit
+from dowhy_bwgp.graph.fitting import refit
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,8 @@ from sklearn.linear_model import LinearRegression
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.datasets import Equation, KnownSCM
-from dowhy_bwgp.queries import fitting
-from dowhy_bwgp.queries.parallel import run_seeded
+from dowhy_bwgp.graph import fitting
+from dowhy_bwgp.graph.tasks import run_seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:The mechanisms of")
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from dowhy_bwgp.arrays import Floats
+
 from ..observations import Observations
-from .dictionary import Axis, Dictionary, Factor, Family, Floats, evaluate
+from .dictionary import Axis, Dictionary, Factor, Family, evaluate
 
 _FEWEST_VALUES = 12
 # In nats: how much more normal a compressed coordinate must make the distinct values, for each and in all.

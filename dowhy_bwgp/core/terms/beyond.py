@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dowhy_bwgp.arrays import Floats
+
 from .catalogue import Catalogue
-from .dictionary import Axis, Factor, Family, Floats, Product
+from .dictionary import Axis, Factor, Family, Product
 from .structure import Structure
 
 # On [-1, 1] the parabola t² has a spread of 0.3. Had it gone straight on from there, it would be 1 lower at t = 2. So

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..hyperparameters import MIN_NOISE_VARIANCE
+from dowhy_bwgp.arrays import Floats
+
+from ..kernels.tuning import MIN_NOISE_VARIANCE
 from .catalogue import Catalogue
-from .dictionary import Floats
-from .pool import Candidate, Pool, Solution
+from .pool import Pool, PooledTerm, Solution
 from .regression import Evidence
 from .structure import Site, Structure, Term, Urns
 
@@ -24,7 +25,7 @@ _MAX_FEATURES, _MAX_PER_SITE = 500, 8
 
 
 class Choice(NamedTuple):
-    candidate: Candidate
+    candidate: PooledTerm
     amplitude: float
 
 

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from ..tensors import DTYPE, map_rows
+from dowhy_bwgp.arrays import Floats
 
-Floats = NDArray[np.float64]
+from ..tensors import DTYPE, map_rows
 
 
 class Family(IntEnum):

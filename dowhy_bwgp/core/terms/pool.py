@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+
+from dowhy_bwgp.arrays import Flags, Floats, Indices
 
 from ..tensors import row_chunks
 from .catalogue import Catalogue
-from .dictionary import Floats, Product
-from .regression import Evidence, cholesky, solve
+from .dictionary import Product
+from .regression import Evidence, cholesky, solve_lower
 from .structure import Form, Site, Term
-
-Positions = NDArray[np.intp]
 
 # A term is scaled as if it varied at least this much, so that one which few rows see cannot take any size.
 _LEAST_SPREAD = 0.2
@@ -22,11 +21,11 @@ _LEAST_ROWS = 2.5
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PooledTerm:
     """A term's features in the pool, and their prior standard deviations at unit amplitude."""
 
     term: Term
-    positions: Positions
+    positions: Indices
     spreads: Floats
 
 
@@ -40,8 +39,8 @@ class Shelf:
     """
 
     span: slice
-    candidates: list[Candidate]
-    batches: list[tuple[Positions, Floats]]
+    candidates: list[PooledTerm]
+    batches: list[tuple[Indices, Floats]]
     log_masses: Floats
     form_counts: Floats
 
@@ -50,13 +49,13 @@ class Shelf:
 class Solution:
     """The posterior of some features' weights is N(factor⁻ᵀ whitened, noise · factor⁻ᵀ factor⁻¹)."""
 
-    positions: Positions
+    positions: Indices
     factor: Floats
     whitened: Floats
     noise: float
 
     def weights(self, normals: Floats | float = 0.0) -> Floats:
-        return solve(self.factor, self.whitened + self.noise**0.5 * normals, transposed=True)
+        return solve_lower(self.factor, self.whitened + self.noise**0.5 * normals, transposed=True)
 
 
 class Pool:
@@ -89,19 +88,19 @@ class Pool:
         is_lone = len(roots) * squares**2 < min(_LEAST_ROWS, len(roots) / 10) * fourths
         self.shelves = {site: _shelf(by_site[site], *layout, squares, is_lone) for site, layout in layouts.items()}
 
-    def find(self, term: Term) -> Candidate:
+    def find(self, term: Term) -> PooledTerm:
         return next(
             own
             for own in self.shelves[term.site].candidates
             if own.term.profile == term.profile and own.term.products == term.products
         )
 
-    def solve(self, positions: Positions, spreads: Floats, noise: float) -> Solution:
+    def solve(self, positions: Indices, spreads: Floats, noise: float) -> Solution:
         """The posterior of these features' weights, with every precision divided by `noise`."""
         factor = cholesky(self.gram.take(positions, 0).take(positions, 1), noise / spreads**2)
-        return Solution(positions, factor, solve(factor, self.projection[positions]), noise)
+        return Solution(positions, factor, solve_lower(factor, self.projection[positions]), noise)
 
-    def misfit(self, positions: Positions, weights: Floats) -> float:
+    def misfit(self, positions: Indices, weights: Floats) -> float:
         """The weighted sum of squared residuals."""
         gram = self.gram[positions[:, None], positions]
         return max(self.total + float(weights @ (gram @ weights - 2 * self.projection[positions])), 0.0)
@@ -113,7 +112,7 @@ class Pool:
         eigenvalues of ΨᵀC⁻¹Ψ, and q be ΨᵀC⁻¹y along its axes. Amplitude a adds ½ Σ a²q²/(1 + a²λ) - log(1 + a²λ).
         """
         shelf = self.shelves[site]
-        explained = solve(given.factor, self.gram[given.positions, shelf.span])
+        explained = solve_lower(given.factor, self.gram[given.positions, shelf.span])
         pulls = (self.projection[shelf.span] - given.whitened @ explained) / given.noise
         own, variances, results = self.gram[shelf.span, shelf.span], amplitudes**2, []
         for positions, spreads in shelf.batches:
@@ -131,10 +130,8 @@ class Pool:
         return np.concatenate(results)
 
 
-def _shelf(
-    terms: list[Term], span: slice, positions: list[list[int]], squares: Floats, is_lone: NDArray[np.bool_]
-) -> Shelf:
-    candidates: list[Candidate] = []
+def _shelf(terms: list[Term], span: slice, positions: list[list[int]], squares: Floats, is_lone: Flags) -> Shelf:
+    candidates: list[PooledTerm] = []
     batches = []
     for size in dict.fromkeys(map(len, positions)):
         own = [number for number, where in enumerate(positions) if len(where) == size]
@@ -142,7 +139,7 @@ def _shelf(
         variances = (profiles**2 * squares[span][where]).sum(1) + _LEAST_SPREAD**2 * (profiles**2).max(1)
         spreads = profiles / np.sqrt(variances)[:, None]
         batches.append((where, spreads))
-        candidates += map(Candidate, (terms[k] for k in own), where + span.start, spreads)
+        candidates += map(PooledTerm, (terms[k] for k in own), where + span.start, spreads)
     form_counts = np.zeros((len(terms), len(Form)))
     for number, term in enumerate(terms):
         for form in term.forms:

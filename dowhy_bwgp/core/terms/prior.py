@@ -25,7 +25,7 @@ _LEAST_SWEEPS = 12
 
 
 @dataclass(frozen=True)
-class Sample:
+class StructureDraw:
     """A draw of the structure, as the prior variance of each product's weight, and of the factor on the noise's."""
 
     variances: dict[Product, float]
@@ -77,7 +77,7 @@ class TermPrior:
         """Whether the rows' residuals measure the noise, so that each structure has a noise level of its own."""
         return self.has_free_noise and bool((data.exact & ~data.has_known_noise).all())
 
-    def samples(self, data: Observations, targets: Tensor, variances: Tensor, count: int) -> list[Sample]:
+    def samples(self, data: Observations, targets: Tensor, variances: Tensor, count: int) -> list[StructureDraw]:
         """Draws from the posterior over structures. Their noise factors are relative to this structure's."""
         evidence = _evidence(data, targets, variances, self.learns_noise(data))
         fit = Regression(self.catalogue, self.structure, evidence, 1.0)
@@ -97,7 +97,7 @@ class TermPrior:
         features = self.catalogue.dictionary([(), *products]).features(self.catalogue.sample).numpy()
         values = dict(zip(products, features.T[1:], strict=True))
         return [
-            Sample(
+            StructureDraw(
                 structure.variances(self.catalogue.lines)
                 | unseen_variances(self.catalogue, structure, weights, values, self.generator),
                 noise,

@@ -6,8 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
+from dowhy_bwgp.arrays import Floats
+
 from .catalogue import Catalogue, atom, times, waves
-from .dictionary import Factor, Family, Floats, evaluate
+from .dictionary import Factor, Family, evaluate
 from .regression import Regression
 from .ridges import better_ridges, new_ridges
 from .structure import FORMS, RIDGES, Form, Site, Structure, Term, Urns

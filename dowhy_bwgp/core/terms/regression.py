@@ -8,8 +8,9 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from torch import Tensor
 
+from dowhy_bwgp.arrays import Floats
+
 from .catalogue import Catalogue
-from .dictionary import Floats
 from .structure import Structure
 
 _SCANNED_ROWS = 10_000
@@ -41,7 +42,7 @@ def cholesky(gram: Floats, ridge: Floats) -> Floats:
     return factor
 
 
-def solve(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
+def solve_lower(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
     """factor⁻¹ right, without the checks that would cost more than a small solve does."""
     solved: Floats = blas.dtrsm(1.0, factor, right.reshape(len(factor), -1), lower=True, trans_a=transposed)
     return solved.reshape(right.shape)
@@ -81,12 +82,12 @@ class Regression:
 
     def _weights(self, values: Floats) -> Floats:
         pulls = self._features.T @ (values * self.precisions[:, None])
-        return solve(self._factor, solve(self._factor, pulls), transposed=True)
+        return solve_lower(self._factor, solve_lower(self._factor, pulls), transposed=True)
 
     def gains(self, candidates: Floats) -> Floats:
         """The log likelihood that each of the features (n, k) would add."""
         candidates = candidates - candidates.mean(0)
         weighted = candidates * self.precisions[:, None]
-        explained = np.square(solve(self._factor, self._features.T @ weighted)).sum(0)
+        explained = np.square(solve_lower(self._factor, self._features.T @ weighted)).sum(0)
         unexplained = ((weighted * candidates).sum(0) - explained).clip(min=0) + candidates.var(0) + 1e-9
         return np.asarray(0.5 * (self.residuals @ weighted) ** 2 / unexplained)

@@ -7,8 +7,10 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.special import expit
 
+from dowhy_bwgp.arrays import Floats
+
 from .catalogue import Catalogue
-from .dictionary import Axis, Factor, Family, Floats, Product, evaluate
+from .dictionary import Axis, Factor, Family, Product, evaluate
 from .regression import Regression
 from .structure import FORMS, RIDGES, Form, Term
 

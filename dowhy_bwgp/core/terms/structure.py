@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .dictionary import Family, Floats, Product
+from dowhy_bwgp.arrays import Floats
+
+from .dictionary import Family, Product
 
 Site = tuple[int, ...]
 # The site of the terms that read a weighted sum of the parents.

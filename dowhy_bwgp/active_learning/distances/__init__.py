@@ -1,0 +1,1 @@
+"""How far is one causal model from another?"""

@@ -1,0 +1,77 @@
+"""What a campaign keeps: frames as plain arrays, its model, and a note of the rows to which its model was fitted."""
+
+import pickle
+import zlib
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+from dowhy.gcm import ProbabilisticCausalModel, ScipyDistribution
+from joblib import wrap_non_picklable_objects
+
+from dowhy_bwgp.graph.rollback import mechanism_parts
+from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.mechanisms.root import RootDistribution
+from dowhy_bwgp.storage import Plain
+
+
+def fingerprint(causal_model: ProbabilisticCausalModel) -> dict[Hashable, int]:
+    """Return a checksum of each posterior's training rows, and the number of each root's."""
+    checksums = {}
+    for node in causal_model.graph:
+        mechanism = causal_model.causal_mechanism(node)
+        if isinstance(mechanism, PosteriorMechanism) and mechanism.is_fitted:
+            posterior = mechanism.posteriors[0]
+            checksums[node] = zlib.crc32(posterior.x.numpy().tobytes() + posterior.lower.numpy().tobytes())
+        elif isinstance(mechanism, RootDistribution) and mechanism.data is not None:
+            checksums[node] = len(mechanism.data)
+    return checksums
+
+
+def is_fitted_as_noted(causal_model: ProbabilisticCausalModel, noted: dict[Hashable, int]) -> bool:
+    """Whether the model still has an earlier fingerprint. One stored in format 1 does not cover the roots."""
+    return noted.items() <= fingerprint(causal_model).items()
+
+
+def model_to_stored(causal_model: ProbabilisticCausalModel) -> ProbabilisticCausalModel | bytes:
+    """Return the model itself, so that it stays one object with any other reference in the same file, or else bytes.
+
+    A pickler reads the model after the campaign's lock is released. If a thread refits this package's mechanisms just
+    then, the fingerprint tells. Other mechanisms could be caught half fitted, or hold a lambda: they are written now.
+    """
+    try:
+        written = pickle.dumps(causal_model)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return pickle.dumps(wrap_non_picklable_objects(causal_model, keep_wrapper=False))
+    mechanisms = map(causal_model.causal_mechanism, causal_model.graph)
+    return causal_model if all(isinstance(m, PosteriorMechanism | RootDistribution) for m in mechanisms) else written
+
+
+def model_from_stored(stored: ProbabilisticCausalModel | bytes) -> ProbabilisticCausalModel:
+    """The inverse of `model_to_stored`."""
+    causal_model = pickle.loads(stored) if isinstance(stored, bytes) else stored
+    for part in mechanism_parts(causal_model):
+        # A copied SciPy distribution draws from its own copy of NumPy's generator, which no seed reaches.
+        if isinstance(part, ScipyDistribution) and part.scipy_distribution is not None:
+            part.scipy_distribution.random_state = None
+    return causal_model
+
+
+def frame_to_plain(frame: object) -> Plain:
+    """Return a frame's labels and arrays, since pandas does not promise to open its other versions' pickles.
+
+    Whatever else a user passed for rows is kept as it is.
+    """
+    if not isinstance(frame, pd.DataFrame):
+        return {"other": frame}
+    arrays = [column.to_numpy() for _, column in frame.items()]
+    return {"index": frame.index.to_numpy(), "columns": list(frame.columns), "arrays": arrays}
+
+
+def frame_from_plain(plain: Plain) -> Any:
+    """The inverse of `frame_to_plain`."""
+    if "other" in plain:
+        return plain["other"]
+    columns = {position: pd.Series(array, dtype=array.dtype) for position, array in enumerate(plain["arrays"])}
+    frame = pd.DataFrame(columns, index=range(len(plain["index"]))).set_axis(pd.Index(plain["index"]), axis=0)
+    return frame.set_axis(pd.Index(plain["columns"], tupleize_cols=False), axis=1)

@@ -1,0 +1,1 @@
+"""The mechanisms' risk, and how much of it an experiment would remove."""

@@ -1,0 +1,108 @@
+"""Algorithm 2 of Rubenstein et al.: the value of all candidates at once, where each node has one parent.
+
+A node's gain Δₙ then depends on one variable, so it is tabulated once on a grid, as is the step from a parent's grid to
+its child's. The slides run the recursion from the leaves up. Here it runs from the roots down, on every candidate's
+distribution over the grid: the sum is the same, but it keeps each node's share and allows several nodes to be set.
+"""
+
+from collections.abc import Hashable, Sequence
+
+import networkx as nx
+import numpy as np
+from dowhy.gcm import ClassifierFCM, ProbabilisticCausalModel
+from scipy import sparse
+
+from dowhy_bwgp.active_learning.candidates import Experiment
+from dowhy_bwgp.active_learning.risk.beliefs import Belief
+from dowhy_bwgp.active_learning.risk.sampling import Gains
+from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
+from dowhy_bwgp.active_learning.simulation import Simulator
+from dowhy_bwgp.arrays import Floats, Indices
+from dowhy_bwgp.graph.nodes import column_of
+
+# The tables hold a row of the grid's length for each distinct setting upstream of a node.
+_MAX_EXPERIMENTS = 10_000
+# A grid has this many points spread evenly, as many at quantiles, and at most as many at values that are set.
+_GRID_POINTS = 96
+_QUANTILES = 256
+
+
+def obstacle(
+    causal_model: ProbabilisticCausalModel, yardstick: Yardstick, experiments: Sequence[Experiment]
+) -> str | None:
+    """Say why dynamic programming cannot value these experiments, or return None if it can."""
+    if any(experiment.rows > 1 for experiment in experiments):
+        return "an experiment takes several rows"
+    if len(experiments) > _MAX_EXPERIMENTS:
+        return f"there are more than {_MAX_EXPERIMENTS:,} candidates"
+    graph = causal_model.graph
+    ancestors = set().union(*(nx.ancestors(graph, node) for node in yardstick.weights))
+    for node in graph:
+        if (node in ancestors or node in yardstick.weights) and graph.in_degree(node) > 1:
+            return f"node {node!r} has {graph.in_degree(node)} parents"
+        is_classifier = isinstance(causal_model.causal_mechanism(node), ClassifierFCM)
+        if node in ancestors and (is_classifier or not column_of(causal_model, node).is_numeric):
+            return f"node {node!r} holds labels"
+    return None
+
+
+def gains_by_dynamic_programming(
+    causal_model: ProbabilisticCausalModel, yardstick: Yardstick, experiments: Sequence[Experiment], exploration: float
+) -> Gains:
+    """Return the value of experiments of one row each. The result does not depend on any seed."""
+    simulator = Simulator(causal_model, yardstick.points, _QUANTILES, 1, seed=0)
+    interventions = [experiment.intervention for experiment in experiments]
+    grids: dict[Hashable, Floats] = {}
+    # For each node and candidate, which row of `tables[node]` is the node's distribution over its grid.
+    choices: dict[Hashable, Indices] = {}
+    tables: dict[Hashable, Floats] = {}
+    for node in simulator.order:
+        if simulator.parents[node]:
+            (parent,) = simulator.parents[node]
+            outcomes, before, inherited = simulator.transition(node, grids[parent]), tables[parent], choices[parent]
+        else:
+            outcomes = simulator.step(node, [], (_QUANTILES, 1, 1)).reshape(1, -1)
+            before, inherited = np.ones((1, 1)), np.zeros(len(interventions), dtype=np.intp)
+        settings = dict.fromkeys(intervention[node] for intervention in interventions if node in intervention)
+        forced = [
+            simulator.setting(node, s, 1).ravel() if isinstance(s, tuple) else np.array([s], float) for s in settings
+        ]
+        grids[node] = _grid(outcomes, before.mean(axis=0), forced)
+        tables[node] = np.vstack([before @ _spread(list(outcomes), grids[node]), _spread(forced, grids[node])])
+        row_of = {setting: len(before) + index for index, setting in enumerate(settings)}
+        choices[node] = np.array(
+            [row_of[i[node]] if node in i else row for i, row in zip(interventions, inherited, strict=True)]
+        )
+
+    by_node = []
+    for node, points in yardstick.points.items():
+        (parent,) = simulator.parents[node]
+        belief = Belief(causal_model.causal_mechanism(node), points, exploration)
+        views = belief.rows([grids[parent][None, :, None]], np.ones(len(grids[parent])))
+        gain = sum(part.gain(rows)[0] for part, rows in zip(belief.today(), views, strict=True))
+        left_alone = [node not in intervention for intervention in interventions]
+        by_node.append(yardstick.weights[node] * (tables[parent] @ gain)[choices[parent]].clip(min=0) * left_alone)
+    return Gains(np.column_stack(by_node), np.zeros(len(experiments)))
+
+
+def _grid(outcomes: Floats, chances: Floats, forced: list[Floats]) -> Floats:
+    """Points for a node that takes each row of ``outcomes`` with its chance, or else one of the ``forced`` values."""
+    weights = np.broadcast_to(chances[:, None], outcomes.shape).ravel()
+    levels = np.linspace(1e-4, 1 - 1e-4, _GRID_POINTS)
+    points = np.quantile(outcomes.ravel(), levels, weights=weights, method="inverted_cdf")
+    if forced:
+        values = np.unique(np.concatenate(forced))
+        points = np.append(points, values[np.linspace(0, len(values) - 1, _GRID_POINTS).round().astype(np.intp)])
+    return np.unique(np.append(points, np.linspace(points.min(), points.max(), _GRID_POINTS)))
+
+
+def _spread(samples: list[Floats], grid: Floats) -> Floats:
+    """Turn each set of equally likely values into a distribution over the grid, by linear interpolation."""
+    if not samples:
+        return np.zeros((0, len(grid)))
+    sizes = np.array([len(values) for values in samples])
+    rows = np.repeat(np.arange(len(samples)), sizes)
+    fraction, below = np.modf(np.interp(np.concatenate(samples), grid, np.arange(len(grid))))
+    columns = np.concatenate([below, np.minimum(below + 1, len(grid) - 1)]).astype(np.intp)
+    masses = np.concatenate([1 - fraction, fraction]) / np.tile(sizes[rows], 2)
+    return np.asarray(sparse.coo_array((masses, (np.tile(rows, 2), columns)), (len(samples), len(grid))).toarray())

@@ -1,0 +1,61 @@
+"""The numbering of posterior draws, and the fixed normal variates behind them.
+
+Draw ``first + BANK_SIZE * second`` has warp number ``first`` and the latent deviation (δ_first + δ_second) / √2.
+Two numbers give a million draws from a small bank, enough to find one that fits an unlikely fact. When ``second``
+is zero, the deviation is δ_first alone, so a draw also fits in ten bits.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..tensors import DTYPE
+
+BANK_SIZE = 1024
+NUM_DRAWS = BANK_SIZE**2
+NUM_WARPS = 512
+CENTRAL = -1
+HALF = math.sqrt(0.5)
+
+
+def split_draws(draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The two rows of the bank's tables, and the weight of the second. Row BANK_SIZE is the centre."""
+    is_central = draws == CENTRAL
+    first = torch.where(is_central, BANK_SIZE, draws % BANK_SIZE)
+    is_single = is_central | (draws < BANK_SIZE)
+    second = torch.where(is_single, first, draws // BANK_SIZE)
+    return first, second, torch.full(draws.shape, HALF, dtype=DTYPE).masked_fill_(is_single, 1 - HALF)
+
+
+def groups_of(first: Tensor, count: int) -> Tensor:
+    """Which of `count` groups each first number is in. Mirrored pairs take turns."""
+    return first % NUM_WARPS // 2 % count
+
+
+def into_groups(numbers: Tensor, first: Tensor, count: int) -> Tensor:
+    """For each of the numbers, the one in the same turn and on the same side whose group is that of `first`."""
+    if count == 1:
+        return numbers
+    steps = 2 * (groups_of(first, count) - groups_of(numbers, count))
+    steps = torch.where(numbers % NUM_WARPS + steps < NUM_WARPS, steps, steps - 2 * count)
+    return torch.where(numbers == BANK_SIZE, numbers, numbers + steps)
+
+
+def spaced_warps(count: int) -> Tensor:
+    """At least `count` first numbers, in mirrored pairs spread evenly over the bank, or all of them."""
+    stride = 2 ** max(0, int(math.log2(BANK_SIZE / count)))
+    return torch.arange(BANK_SIZE).view(-1, 2)[::stride].flatten()
+
+
+def balanced_normals(count: int, size: int, seed: int) -> Tensor:
+    """Normal rows (count, size) in mirrored pairs, whose sample covariance is as near the identity as can be."""
+    # NumPy guarantees RandomState's stream for ever, so a stored seed always gives the same bank.
+    normals = np.random.RandomState(seed).standard_normal((count // 2, size))
+    blocks = []
+    for block in torch.from_numpy(normals).split(count // 2, 1):
+        orthogonal, triangle = torch.linalg.qr(block)
+        blocks.append(orthogonal * triangle.diagonal().sign() * math.sqrt(count // 2))
+    half = torch.cat(blocks, 1)
+    return torch.stack([half, -half], 1).flatten(0, 1)

@@ -1,0 +1,118 @@
+"""The posterior under one structure of the warp, as a bank of whole mechanisms."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..kernels.function import KernelFunction
+from ..tensors import project
+from ..terms.function import TermFunction
+from ..warps.network import NetworkWarp
+from ..warps.noise_map import NoiseMap
+from ..warps.structured import StructuredWarp
+from ..warps.tails import Tails
+from .bank import BANK_SIZE, HALF, balanced_normals, groups_of, into_groups, split_draws
+
+
+@dataclass(frozen=True)
+class Component:
+    """A draw is a warp φ and f = m + δ, in standard units.
+
+    A draw's first number gives φ and m, and puts the draw in a group. The law of δ depends on the group alone. A kernel
+    has one group, and the default prior has one for each sampled structure.
+
+    Attributes:
+        warp_weights: (w + 1, warp.size) draws of φ, and last their centre.
+        mean_weights: (w + 1, features) the weights of m for each.
+        tails: The bounds on the warp's tails, if it has any that need them.
+    """
+
+    function: KernelFunction | TermFunction
+    warp: StructuredWarp | NetworkWarp
+    warp_weights: Tensor
+    mean_weights: Tensor
+    seed: int
+    tails: Tails | None = None
+
+    @property
+    def numbers_per_row(self) -> int:
+        return max(self.function.width, self.function.columns.numel() // 4)
+
+    def terms(self, x: Tensor) -> Tensor:
+        """The (n, width) functions of which every draw of f is a weighted sum."""
+        return self.function.terms(x)
+
+    @cached_property
+    def groups(self) -> Tensor:
+        """(BANK_SIZE + 1,) the group of each first number."""
+        return groups_of(torch.arange(BANK_SIZE + 1), len(self.function.columns))
+
+    def beside(self, numbers: Tensor, first: Tensor) -> Tensor:
+        """For numbers of the bank, their counterparts in the groups of `first`."""
+        return into_groups(numbers, first, len(self.function.columns))
+
+    @cached_property
+    def deviations(self) -> Tensor:
+        """(BANK_SIZE + 1, width) weights of each δ."""
+        normals = balanced_normals(BANK_SIZE, self.function.width, self.seed)
+        bank = normals.new_zeros(BANK_SIZE + 1, self.function.width)
+        for group, (columns, root) in enumerate(zip(self.function.columns, self.function.roots, strict=True)):
+            rows = (self.groups[:-1] == group).nonzero()
+            bank.index_put_((rows, columns), normals[rows, columns] @ root, accumulate=True)
+        return bank
+
+    @cached_property
+    def means(self) -> Tensor:
+        """(BANK_SIZE + 1, width) weights of each m."""
+        return self.function.on_terms(self.mean_weights)[self._warp_rows]
+
+    @cached_property
+    def first_halves(self) -> Tensor:
+        """(BANK_SIZE + 1, width) the part of f that a draw's first number fixes."""
+        return self.means + HALF * self.deviations
+
+    def noise_map(self, x: Tensor, location: Tensor, first: Tensor) -> NoiseMap:
+        """The layers at x (n, d) for the warps `first` (n or 1, k), around a location (n, k)."""
+        return replace(self.warp.noise_map(x, location, self.warp_weights, self._warp_rows[first]), tails=self.tails)
+
+    def drawn_map(self, x: Tensor, draws: Tensor) -> NoiseMap:
+        """The layers at x (n, d) of whole draws (n or 1, k)."""
+        terms = self.terms(x)
+        first, second, weight = split_draws(draws)
+        second = self.beside(second, first)
+        location = project(terms, self.first_halves, first) + weight * project(terms, self.deviations, second)
+        return self.noise_map(x, location, first)
+
+    def predictive_map(self, x: Tensor, first: Tensor) -> NoiseMap:
+        """The layers of the warps `first`, with δ integrated out."""
+        terms = self.terms(x)
+        variances = self.by_group(self.deviation_variances(terms), first)
+        return self.noise_map(x, project(terms, self.means, first), first).widened(variances)
+
+    def by_group(self, values: Tensor, first: Tensor) -> Tensor:
+        """From values (n, groups), those of the first numbers (n or 1, k), in a shape that broadcasts to (n, k)."""
+        return values if values.shape[1] == 1 else values.gather(1, self.groups[first].expand(len(values), -1))
+
+    def in_groups(self, terms: Tensor) -> Tensor:
+        """(groups, m, n) each group's own terms."""
+        columns = self.function.columns
+        return (
+            terms.T[None] if len(columns) == 1 else terms.T.index_select(0, columns.flatten()).view(*columns.shape, -1)
+        )
+
+    def deviation_variances(self, terms: Tensor) -> Tensor:
+        """(n, groups) the variance of δ(x)."""
+        return (self.function.roots @ self.in_groups(terms)).square_().sum(1).T
+
+    def regressions(self, terms: Tensor) -> tuple[Tensor, Tensor]:
+        """The same variances, and (n, groups, m) the weights of δ's regression on δ(x), on each group's own terms."""
+        whitened = self.function.roots @ self.in_groups(terms)
+        variances = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
+        return variances[:, 0].T, (self.function.roots.mT @ whitened).div_(variances).permute(2, 0, 1)
+
+    @cached_property
+    def _warp_rows(self) -> Tensor:
+        count = len(self.warp_weights) - 1
+        return torch.cat([torch.arange(BANK_SIZE) % max(count, 1), torch.tensor([count])])

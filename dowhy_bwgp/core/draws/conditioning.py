@@ -1,0 +1,181 @@
+"""Posterior draws conditioned on facts whose parents are known."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..normal import truncated_normal
+from ..observations import Units
+from ..tensors import DTYPE, map_rows, project, row_chunks
+from ..warps.noise_map import NoiseMap
+from .bank import BANK_SIZE, HALF, spaced_warps, split_draws
+from .component import Component
+from .mixture import Mixture
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """For fact i, draw k has warp ``warps[i, k]`` and f = m + δ + ``shifts[i, k]`` · δ's regression on δ(fact).
+
+    δ is that of draw k, or its counterpart if the fact has moved the warp to another group.
+
+    Attributes:
+        regressions: For each component, what `Component.regressions` gives at the facts.
+        noise: (n, K) the standard normal noise that gives the fact under each conditioned draw.
+    """
+
+    mixture: Mixture
+    units: Units
+    draws: Tensor
+    regressions: tuple[Tensor, ...]
+    warps: Tensor
+    shifts: Tensor
+    noise: Tensor
+
+    def value(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
+        """The target for facts `rows` (m,) at parents (m, 1 or k, d) and noise (m, k), under the first k draws."""
+        if x.shape[1] == 1:
+            values = map_rows(
+                self._at_shared, self.mixture.numbers_per_row(noise.shape[1]), self.units.x(x[:, 0]), rows, noise
+            )
+        else:
+            width = max(component.function.width for component in self.mixture.components)
+            values = map_rows(self._at_each, width * noise.shape[1] // 2, self.units.x(x), rows, noise)
+        return self.units.restore(values)
+
+    def _at_shared(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
+        count = noise.shape[1]
+        warps, shifts = self.warps[rows, :count], self.shifts[rows, :count]
+        values = torch.empty_like(noise)
+        for number, component in enumerate(self.mixture.components):
+            is_owned = self.mixture.owners[warps] == number
+            columns = is_owned.any(0).nonzero()[:, 0]
+            if not len(columns):
+                continue
+            terms, own = component.terms(x), warps[:, columns]
+            slopes = (component.in_groups(terms).permute(2, 0, 1) * self.regressions[number][rows]).sum(2)
+            location = (
+                project(terms, component.means, own)
+                + _deviations(component, terms, self.draws[columns], own)
+                + shifts[:, columns] * component.by_group(slopes, own)
+            )
+            own_values = component.noise_map(x, location, own).value(noise[:, columns])
+            values[:, columns] = torch.where(is_owned[:, columns], own_values, values[:, columns])
+        return values
+
+    def _at_each(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
+        owners = self.mixture.owners[self.warps[rows, : noise.shape[1]]]
+        values = torch.empty_like(noise)
+        for number, component in enumerate(self.mixture.components):
+            lines, draws = (owners == number).nonzero().unbind(1)
+            if not len(lines):
+                continue
+            facts, parents = rows[lines], x[lines, draws]
+            warps, (first, second, weight) = self.warps[facts, draws], split_draws(self.draws[draws])
+            weights, groups = component.means.index_select(0, warps), component.groups[warps]
+            weights.add_(component.deviations.index_select(0, component.beside(first, warps)), alpha=HALF)
+            weights.addcmul_(component.deviations.index_select(0, component.beside(second, warps)), weight[:, None])
+            pulls = self.regressions[number][facts, groups].mul_(self.shifts[facts, draws, None])
+            weights.scatter_add_(1, component.function.columns[groups], pulls)
+            location = weights.mul_(component.terms(parents)).sum(1, keepdim=True)
+            noise_map = component.noise_map(parents, location, warps[:, None])
+            values[lines, draws] = noise_map.value(noise[lines, draws, None])[:, 0]
+        return values
+
+
+def condition(
+    mixture: Mixture,
+    units: Units,
+    x: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    is_new: Tensor,
+    draws: Tensor,
+    seed: int,
+    positions: Tensor,
+) -> Conditioned:
+    """Condition the draws on standardised facts. A fact that is not new is in the posterior already."""
+    generator = torch.Generator().manual_seed(seed)
+    first = split_draws(draws)[0]
+    # Shared by all facts, so that a draw stays the same model across them as far as they allow.
+    coupling = torch.rand(2, len(draws), dtype=DTYPE, generator=generator)
+    warps = first.repeat(len(x), 1)
+    if any(len(component.warp_weights) > 1 for component in mixture.components) and is_new.any():
+        warps[is_new] = _reweigh_warps(mixture, first, coupling, x[is_new], lower[is_new], upper[is_new])
+    regressions = tuple(x.new_empty(len(x), *part.function.columns.shape) for part in mixture.components)
+    shifts, noise = x.new_empty(2, len(x), len(draws))
+    for number, component in enumerate(mixture.components):
+        for rows in row_chunks(len(x), mixture.numbers_per_row(len(draws))):
+            terms = component.terms(x[rows])
+            variances, regressions[number][rows] = component.regressions(terms)
+            noise_map = component.noise_map(x[rows], project(terms, component.means, warps[rows]), warps[rows])
+            own_shifts, own_noise = _condition_latent(
+                noise_map,
+                _deviations(component, terms, draws, warps[rows]),
+                component.by_group(variances, warps[rows]),
+                is_new[rows, None],
+                lower[rows, None],
+                upper[rows, None],
+                positions[rows],
+            )
+            is_owned = mixture.owners[warps[rows]] == number
+            shifts[rows] = torch.where(is_owned, own_shifts, shifts[rows])
+            noise[rows] = torch.where(is_owned, own_noise, noise[rows])
+    return Conditioned(mixture, units, draws, regressions, warps, shifts, noise)
+
+
+def _deviations(component: Component, terms: Tensor, draws: Tensor, warps: Tensor) -> Tensor:
+    """(n, k) δ at the rows' terms, for the draws (k,) in the groups of the warps (n, k)."""
+    first, second, weight = split_draws(draws)
+    numbers = component.beside(torch.stack([first, second])[None], warps[:, None])
+    both = project(terms, component.deviations, numbers.flatten(1)).view(len(terms), 2, len(draws))
+    return HALF * both[:, 0] + weight * both[:, 1]
+
+
+def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Tensor) -> Tensor:
+    """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them."""
+    pool = spaced_warps(max(len(first), 64))
+    scored, columns = torch.cat([pool, first]).unique(return_inverse=True)
+
+    def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        scores = mixture.predictive_table(lambda part: part.log_likelihood(lower[:, None], upper[:, None]), scored, x)
+        in_pool, own = scores.nan_to_num(nan=-1e300, neginf=-1e300)[:, columns].split([len(pool), len(first)], 1)
+        evidence = in_pool.logsumexp(1, keepdim=True) - math.log(len(pool))
+        excess = (in_pool - evidence).expm1().clamp(min=0).cumsum(1)
+        picks = torch.searchsorted(excess, coupling[1] * excess[:, -1:], right=True).clamp(max=len(pool) - 1)
+        return torch.where((first == BANK_SIZE) | (coupling[0].log() < own - evidence), first, pool[picks])
+
+    return map_rows(chunk, mixture.numbers_per_row(len(scored)) // 2, *facts)
+
+
+def _condition_latent(
+    noise_map: NoiseMap,
+    deviation: Tensor,
+    variance: Tensor,
+    is_new: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    positions: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The change in δ(fact) that carries its prior to its posterior, and the noise that is then left.
+
+    This is exact for normal noise. For other shapes the fact pulls on f by its normal score, so that an outlier
+    which the noise explains does not drag f along.
+    """
+    predictive = noise_map.widened(variance)
+    y = lower
+    if (lower != upper).any():
+        inside = predictive.value(truncated_normal(predictive.noise(lower)[0], predictive.noise(upper)[0], positions))
+        y = torch.where(lower == upper, lower, inside.clamp(lower, upper))
+    spread = predictive.log_scale.exp()
+    share = (variance / spread.square()).clamp(max=1) * is_new
+    pull = torch.lerp(predictive.noise(y)[0], predictive.residual(y)[0], share.expand_as(deviation))
+    shift = share * spread * pull + ((1 - share).sqrt() - 1) * deviation
+    conditioned = replace(noise_map, location=noise_map.location + deviation + shift)
+    noise = conditioned.noise(y)[0]
+    if (lower != upper).any():
+        redrawn = truncated_normal(conditioned.noise(lower)[0], conditioned.noise(upper)[0], positions)
+        noise = torch.where(is_new | (lower == upper), noise, redrawn)
+    return shift, noise

@@ -1,0 +1,85 @@
+"""Abduction of a draw: pick, for each row, a whole mechanism in proportion to how well it explains the row."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..tensors import map_rows, project
+from .bank import BANK_SIZE, HALF
+from .mixture import Mixture
+
+# Most rows fit most draws, so a few candidates do. A row moves on to more while its effective sample size is below
+# the second figure.
+_ROUNDS = ((16, 11.0), (128, 32.0), (BANK_SIZE, 0.0))
+
+Score = Callable[[Tensor, Tensor], Tensor]
+
+
+def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool) -> Tensor:
+    """The first number, with the second integrated out, and then the second given the first."""
+    terms = [component.terms(x) for component in mixture.components]
+    variances = [part.deviation_variances(own) for part, own in zip(mixture.components, terms, strict=True)]
+
+    def score_first(rows: Tensor, candidates: Tensor) -> Tensor:
+        scores = x.new_empty(len(rows), candidates.shape[1])
+        for number, component in enumerate(mixture.components):
+            is_owned = mixture.owners[candidates] == number
+            columns = is_owned.any(0)
+            if not columns.any():
+                continue
+            own, own_terms = candidates[:, columns], terms[number][rows]
+            location = project(own_terms, component.first_halves, own)
+            if short:
+                noise_map = component.noise_map(
+                    x[rows], location + (1 - HALF) * project(own_terms, component.deviations, own), own
+                )
+            else:
+                variance = component.by_group(variances[number][rows], own)
+                noise_map = component.noise_map(x[rows], location, own).widened(variance / 2)
+            own_scores = noise_map.log_likelihood(lower[rows, None], upper[rows, None])
+            scores[:, columns] = torch.where(is_owned[:, columns], own_scores, scores[:, columns])
+        return scores
+
+    def score_second(rows: Tensor, candidates: Tensor) -> Tensor:
+        scores = x.new_empty(len(rows), candidates.shape[1])
+        for number, component in enumerate(mixture.components):
+            is_owned = mixture.owners[first[rows]] == number
+            own = rows[is_owned]
+            if not len(own):
+                continue
+            own_terms, own_first = terms[number][own], first[own, None]
+            noise_map = component.noise_map(x[own], project(own_terms, component.first_halves, own_first), own_first)
+            second = component.beside(candidates[is_owned] if len(candidates) > 1 else candidates, own_first)
+            shifts = project(own_terms, component.deviations, second)
+            noise_map = replace(noise_map, location=noise_map.location + HALF * shifts)
+            scores[is_owned] = noise_map.log_likelihood(lower[own, None], upper[own, None])
+        # A second number of zero marks a short draw.
+        return scores.masked_fill_(candidates == 0, -torch.inf)
+
+    first = _pick(mixture, score_first, uniforms[:, 0], uniforms[:, 1])
+    if short:
+        return first
+    return first + BANK_SIZE * _pick(mixture, score_second, (uniforms[:, 0] * BANK_SIZE).frac(), uniforms[:, 2])
+
+
+def _pick(mixture: Mixture, score: Score, offsets: Tensor, uniforms: Tensor) -> Tensor:
+    """Sample by importance among evenly spaced candidates, which start at a random offset."""
+    picks = torch.empty(len(uniforms), dtype=torch.long)
+    pending = torch.arange(len(uniforms))
+    for count, enough in _ROUNDS:
+
+        def attempt(rows: Tensor, count: int = count, enough: float = enough) -> Tensor:
+            stride = BANK_SIZE // count
+            candidates = stride * torch.arange(count)[None]
+            if stride > 1:
+                candidates = candidates + (offsets[rows, None] * stride).long().clamp(max=stride - 1)
+            weights = score(rows, candidates).nan_to_num(nan=-1e300, neginf=-1e300).softmax(1)
+            column = (weights.cumsum(1) <= uniforms[rows, None]).sum(1, keepdim=True).clamp(max=count - 1)
+            picks[rows] = candidates.expand(len(rows), -1).gather(1, column)[:, 0]
+            return weights.square().sum(1) * enough > 1
+
+        if len(pending):
+            pending = pending[map_rows(attempt, mixture.numbers_per_row(count), pending)]
+    return picks

@@ -1,0 +1,225 @@
+"""The posterior under one structure of the default warp."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..draws.bank import NUM_WARPS, balanced_normals
+from ..draws.component import Component
+from ..kernels.basis import Basis
+from ..kernels.function import KernelFunction
+from ..kernels.prior import KernelPrior
+from ..kernels.tuning import MIN_NOISE_VARIANCE
+from ..observations import Observations
+from ..settings import Settings
+from ..tensors import DTYPE, antithetic_normals
+from ..terms.dictionary import Dictionary
+from ..terms.function import TermFunction
+from ..terms.prior import TermPrior
+from ..warps.design import with_drifts
+from ..warps.structured import BEYOND, HEAPS, LEVEL, LINK, SHAPE, StructuredWarp
+from ..warps.tails import Tails
+from .averaging import average, num_structures
+from .closed_form import known_noise, regress
+from .curvature import DesignMatrix
+from .mean_field import MeanField, maximise_elbo
+from .natural_gradient import Approximation, WeightPrior, ascend
+
+_MAX_PULL = 4.0
+_INITIAL_SPREAD = 0.3
+# The prior spread of a log noise scale that is known, or that the rows cannot tell.
+FIXED_LEVEL = 1e-3
+_FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
+_FIXED_SPREADS = {LINK: 3.0, HEAPS: 0.7}
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a fit begins: what is known of f, and the weights and prior spreads of the warp's blocks by name.
+
+    f is given by its value and precision at each row of weight one, which stay meaningful when the basis changes.
+    """
+
+    prior: KernelPrior | TermPrior
+    latent: Tensor
+    precision: Tensor
+    weights: dict[str, Tensor]
+    spreads: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class WarpFit:
+    """A Gaussian posterior over the weights of f and the warp, with an estimate of the log evidence."""
+
+    basis: Basis | Dictionary
+    warp: StructuredWarp
+    approximation: Approximation
+    start: Start
+    log_evidence: float
+    trace: list[float]
+
+
+@dataclass(frozen=True)
+class WarpFitter:
+    """Fits structures to the same rows. `level` is the prior mean and spread of the log noise scale."""
+
+    data: Observations
+    level: tuple[float, float]
+    generator: torch.Generator
+    learns_spreads: bool = True
+
+    def fit(self, warp: StructuredWarp, start: Start, rounds: tuple[int, ...]) -> WarpFit:
+        """Rounds of at most so many natural-gradient steps, with f's prior tuned between them."""
+        fit = self._round(warp, start, rounds[0])
+        for steps in rounds[1:]:
+            later = self._round(warp, self.retuned(fit), steps)
+            # The Gaussian stand-ins can mislead the prior. A small loss is within the evidence's own noise.
+            if later.log_evidence > fit.log_evidence - 3:
+                fit = replace(later, trace=fit.trace + later.trace)
+        return fit
+
+    def settled(self, fit: WarpFit) -> WarpFit:
+        """The fit, after further rounds if it is still climbing."""
+        for _ in range(_FURTHER_ROUNDS):
+            if not fit.approximation.converged:
+                later = self._round(fit.warp, fit.start, _FURTHER_STEPS)
+                if later.log_evidence > fit.log_evidence - 3:
+                    fit = replace(later, trace=fit.trace + later.trace)
+        return fit
+
+    def with_weights(self, fit: WarpFit) -> WarpFit:
+        """The fit of these rows, from that of the same rows counted once, whose hyperparameters it keeps."""
+        return self.settled(self._round(fit.warp, fit.start, 2 * _FURTHER_STEPS))
+
+    def retuned(self, fit: WarpFit, thoroughly: bool = False) -> Start:
+        """Replace each row by a Gaussian observation of f with the same pull, and tune f's prior on those."""
+        return replace(fit.start, prior=fit.start.prior.retuned(self.data, *stand_ins(fit), thoroughly))
+
+    def carry_over(self, fit: WarpFit) -> Start:
+        """A start on these rows, from a fit to fewer."""
+        noise_map = DesignMatrix.build(self.data, fit.basis, fit.warp).noise_map(fit.approximation.mean[None])
+        precision = (-2 * noise_map.log_scale).exp().expand_as(noise_map.location)[:, 0]
+        precision = precision * fit.start.precision.median() / precision.median()
+        return replace(fit.start, latent=noise_map.location[:, 0], precision=precision)
+
+    def finish(self, fit: WarpFit, share: float, settings: Settings, seed: int) -> tuple[Component, MeanField]:
+        """Maximise the ELBO in Pyro, with a posterior that is mean-field along the axes that the curvature gave.
+
+        The curvature is right only on average over data sets. This corrects the centre and each axis's spread.
+        """
+        design, approximation = DesignMatrix.build(self.data, fit.basis, fit.warp), fit.approximation
+        refined = maximise_elbo(
+            # Pyro's prior is standard normal on these axes, so the real prior enters as a ratio to it.
+            partial(approximation.log_joint_over_q, design),
+            design.size,
+            prior_scale=1.0,
+            initial_scale=1.0,
+            steps=settings.steps or 20,
+            draws=settings.draws_per_step or 2 * min(max(2000 // len(self.data), 1), 8),
+            learning_rate=settings.learning_rate or 0.02,
+            generator=self.generator,
+        )
+        centre, root = approximation.mean + approximation.root @ refined.mean, approximation.root * refined.scale
+        prior = fit.start.prior
+        function: KernelFunction | TermFunction
+        if isinstance(prior, TermPrior):
+            samples = prior.samples(self.data, *stand_ins(fit), num_structures(share))
+            function, warps, means = average(
+                prior, samples, design, approximation.prior, centre, root, refined.scale, self.generator, seed
+            )
+        else:
+            assert isinstance(fit.basis, Basis)
+            # The root is upper triangular: its last columns draw φ with the mean of f given φ, and its first draw δ.
+            split = design.num_features
+            normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, fit.warp.size, seed + 1), (0, 0, 0, 1))
+            draws = centre + normals @ root[:, split:].T
+            warps, means = draws[:, split:].contiguous(), draws[:, :split].contiguous()
+            function = KernelFunction.build(fit.basis, root[:split, :split].contiguous(), prior.raw, seed)
+        noise_scale, is_known = centre[design.span(LEVEL)].exp().item(), known_noise(settings, self.data) is not None
+        tails = Tails.of(self.data.points, noise_scale, is_known) if settings.warp else None
+        return Component(function, with_drifts(fit.warp, warps[-1], self.data), warps, means, seed, tails), refined
+
+    def _round(self, warp: StructuredWarp, start: Start, steps: int) -> WarpFit:
+        basis = start.prior.basis(self.data.x, self.data.weights * start.precision)
+        design = DesignMatrix.build(self.data, basis, warp)
+        approximation = ascend(design, *self._initial(design, start), steps, self.generator)
+        start = self._continuation(design, approximation, start.prior)
+        # The evidence is the ELBO, with the odds of f's prior, less a cost for each spread that was fitted.
+        normals = antithetic_normals(2 * min(max(8000 // len(self.data), 2), 32), design.size, self.generator)
+        evidence = (
+            float(approximation.log_joint_over_q(design, normals).mean())
+            + start.prior.log_odds(basis, design.features, self.data.weights * start.precision)
+            - 0.5 * float(approximation.freedom.clamp(max=1).sum())
+        )
+        evidence = evidence if math.isfinite(evidence) else -math.inf
+        return WarpFit(basis, warp, approximation, start, evidence, approximation.trace)
+
+    def _initial(self, design: DesignMatrix, start: Start) -> tuple[Tensor, WeightPrior]:
+        # Regression on noise-free values of f, at a high precision, moves f to the new basis.
+        latent_weights = regress(design.features, start.latent[:, None], 100 * start.precision)[0][0]
+        mean = torch.cat([latent_weights, torch.zeros(design.warp.size, dtype=DTYPE)])
+        prior = WeightPrior(
+            torch.zeros_like(mean),
+            torch.ones_like(mean),
+            torch.full(mean.shape, -1),
+            torch.zeros(mean.shape, dtype=torch.bool),
+        )
+        for block in design.warp.blocks:
+            span = design.span(block.name)
+            mean[span] = start.weights.get(block.name, 0.0)
+            if block.name == LEVEL:
+                prior.mean[span], prior.spread[span] = self.level
+            elif block.name == BEYOND:
+                # A trend in the noise is likelier to run on than to turn back.
+                mean[span] = prior.mean[span] = 0.5
+            elif block.name in _FIXED_SPREADS:
+                prior.spread[span] = _FIXED_SPREADS[block.name]
+            else:
+                prior.spread[span] = start.spreads.get(block.name, _INITIAL_SPREAD)
+                prior.groups[span] = block.groups + prior.groups.max() + 1
+        if not self.learns_spreads:
+            prior.groups[:] = -1
+        elif SHAPE in design.warp.parts:
+            # Chance bumps in the noise's density would pass for information about f.
+            prior.is_sparse[design.span(SHAPE)][2:] = True
+            _cover_outliers(design, mean, prior.spread)
+        return mean, prior
+
+    def _continuation(
+        self, design: DesignMatrix, approximation: Approximation, prior: KernelPrior | TermPrior
+    ) -> Start:
+        noise_map = design.noise_map(approximation.mean[None])
+        nominal = (-2 * noise_map.log_scale).exp().expand_as(noise_map.location)[:, 0]
+        information, exact = approximation.expansion.row_curvatures / nominal, self.data.exact
+        # An exact row's own curvature is noisy, so it gets their average.
+        information = torch.where(exact, information[exact].mean(), information).clamp(min=1e-2)
+        precision = (information * nominal).clamp(1e-12, 1 / MIN_NOISE_VARIANCE)
+        weights, spreads = (
+            {block.name: values[design.span(block.name)] for block in design.warp.blocks}
+            for values in (approximation.mean, approximation.prior.spread)
+        )
+        return Start(prior, noise_map.location[:, 0], precision, weights, spreads)
+
+
+def stand_ins(fit: WarpFit) -> tuple[Tensor, Tensor]:
+    """For each row, the value and variance of a Gaussian observation of f with the same pull."""
+    variances = 1 / fit.start.precision
+    # A row at a sharp edge of the noise pulls hard, but only until f has moved a little.
+    pulls = (fit.approximation.expansion.row_gradients * variances.sqrt()).clamp(-_MAX_PULL, _MAX_PULL)
+    return fit.start.latent + pulls * variances.sqrt(), variances
+
+
+def _cover_outliers(design: DesignMatrix, mean: Tensor, spread: Tensor) -> None:
+    """Widen the outer bins, in place, so that they hold their share of rows. Remote ones would wreck the fit."""
+    knots, last = design.warp.noise_knots, design.span(SHAPE).stop - 1
+    for depth in reversed(range(min(3, len(knots) // 4))):
+        noise = design.noise_map(mean[None]).noise(design.data.points[:, None])[0][:, 0]
+        knot = knots[-1 - depth]
+        rank = max(round(len(noise) * float(torch.special.ndtr(-knot))), 3) if depth else 1
+        for position, side in ((last - depth, noise), (last - len(knots) + 2 + depth, -noise)):
+            if (excess := side.topk(min(rank, len(side))).values[-1] - knot) > 2:
+                mean[position] += excess.log1p()
+                spread[position] = spread[position].maximum(mean[position].abs())

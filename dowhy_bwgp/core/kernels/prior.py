@@ -1,0 +1,49 @@
+"""A kernel with tuned hyperparameters, as the Gaussian prior of f under which a warp is fitted."""
+
+import math
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from ..normal import LOG_ROOT_TWO_PI
+from ..observations import Observations
+from .basis import Basis, select_basis
+from .tuning import KernelTuner, Tuned
+
+# The anchors may cost this many nats per root of the number of rows: half a nat at 250 rows.
+_TOLERANCE = 0.03
+_MAX_ANCHORS = 400
+
+
+@dataclass(frozen=True)
+class KernelPrior:
+    """`raw` is the kernel's unconstrained parameters. `is_rival` says that it is compared with the default terms."""
+
+    tuner: KernelTuner
+    raw: Tensor
+    is_rival: bool = False
+
+    def first_fit(self, data: Observations, targets: Tensor, known_noise: float | None) -> tuple["KernelPrior", float]:
+        """The prior that suits these targets under normal noise, and that noise's variance."""
+        tuned = self.tuner.search(data.x, targets, data.variances(1.0), known_noise, self.raw)
+        return replace(self, raw=tuned.raw), tuned.noise_variance
+
+    def retuned(self, data: Observations, targets: Tensor, variances: Tensor, thoroughly: bool) -> "KernelPrior":
+        if not self.tuner.parameters:
+            return self
+        if thoroughly:
+            return replace(self, raw=self.tuner.search(data.x, targets, variances, 1.0, self.raw).raw)
+        return replace(self, raw=self.tuner.tune(Tuned(self.raw, 1.0), data.x, targets, variances, False, 6).raw)
+
+    def basis(self, x: Tensor, precision: Tensor) -> Basis:
+        """Features whose weights are standard normal."""
+        return select_basis(self.tuner.spec(self.raw), x, precision, _TOLERANCE * math.sqrt(len(x)), _MAX_ANCHORS)
+
+    def log_odds(self, basis: object, features: Tensor, precision: Tensor) -> float:
+        """The hyperparameters' log prior, less the cost of what the anchors leave out."""
+        assert isinstance(basis, Basis)
+        # A warp is always fitted to the first of the tuner's rows.
+        left_out = basis.remainder_variance(self.tuner.x[: len(features)], features)
+        log_odds = self.tuner.log_prior().item() - 0.5 * float(left_out @ precision)
+        # Laplace's method in the logs of the hyperparameters, each of which the rows know to about one.
+        return log_odds + self.is_rival * (float(self.raw.sum()) + LOG_ROOT_TWO_PI * len(self.raw))

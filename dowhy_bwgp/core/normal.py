@@ -1,0 +1,35 @@
+"""The standard normal law, accurate far out in its tails."""
+
+import math
+
+import torch
+from scipy.special import ndtri_exp
+from torch import Tensor
+
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def log_normal_density(noise: Tensor) -> Tensor:
+    return -0.5 * noise.square() - LOG_ROOT_TWO_PI
+
+
+def log_normal_mass(lower: Tensor, upper: Tensor) -> Tensor:
+    """log(Φ(upper) - Φ(lower)), accurate in both tails."""
+    flip = lower + upper > 0
+    near = torch.special.log_ndtr(torch.where(flip, -lower, upper).clamp(-1e4, 40))
+    far = torch.special.log_ndtr(torch.where(flip, -upper, lower).clamp(-2e4, 40))
+    log_mass: Tensor = near + (-torch.expm1((far - near).clamp(max=-1e-300))).log()
+    return log_mass
+
+
+def truncated_normal(lower: Tensor, upper: Tensor, uniforms: Tensor) -> Tensor:
+    """The quantiles of a standard normal that is confined to [lower, upper]."""
+    flip = lower + upper > 0
+    far, near = torch.where(flip, -upper, lower), torch.where(flip, -lower, upper)
+    share = torch.where(flip, 1 - uniforms, uniforms).clamp(1e-16, 1 - 1e-16)
+    # In logs, because the normal's CDF underflows far out in the tail.
+    log_level = torch.logaddexp(
+        torch.special.log_ndtr(far) + (-share).log1p(), torch.special.log_ndtr(near) + share.log()
+    )
+    quantile = torch.as_tensor(ndtri_exp(log_level.clamp(max=-1e-16).numpy()))
+    return torch.where(flip, -quantile, quantile).clamp(lower, upper)

@@ -1,0 +1,1 @@
+"""The monotone map between a target and its noise."""

@@ -1,0 +1,1 @@
+"""The engine that the queries and both applications share."""

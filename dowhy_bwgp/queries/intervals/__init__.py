@@ -1,0 +1,1 @@
+"""How sure is the answer of any gcm query?"""
