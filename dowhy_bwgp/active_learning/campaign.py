@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -27,7 +27,7 @@ from dowhy_bwgp.active_learning.candidates import (
 from dowhy_bwgp.active_learning.choice import ExperimentChoice, affordable, check_options
 from dowhy_bwgp.active_learning.records.failures import all_given_up, failure_table, teaching_chances, warn_of_failures
 from dowhy_bwgp.active_learning.records.ledger import HISTORY_COLUMNS, Ledger
-from dowhy_bwgp.active_learning.records.refusals import collect_results, kept, refusal_to_plain
+from dowhy_bwgp.active_learning.records.refusals import collect_results, kept, storable_refusal
 from dowhy_bwgp.active_learning.records.rows import (
     Tolerance,
     read_costs,
@@ -38,24 +38,23 @@ from dowhy_bwgp.active_learning.records.rows import (
 )
 from dowhy_bwgp.active_learning.records.stored_model import (
     fingerprint,
-    frame_from_plain,
-    frame_to_plain,
     is_fitted_as_noted,
     model_from_stored,
     model_to_stored,
 )
 from dowhy_bwgp.active_learning.risk.api import risks
-from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, Yardstick, make_yardstick
+from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
 from dowhy_bwgp.checks import ArgumentTypeError, amount, require_causal_model, require_mapping
 from dowhy_bwgp.graph.fitting import fit, read_intervened, refit, training_rows
 from dowhy_bwgp.graph.rollback import Checkpoint, lock_of
 from dowhy_bwgp.graph.seeding import next_seed
 from dowhy_bwgp.graph.tables import presented, read_frame
-from dowhy_bwgp.storage import Plain, require_known_format, stamped
+from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_STORED = "ledger offered yardstick budget tolerance exploration num_samples n_jobs seed first_risk".split()  # noqa: SIM905
 _KEPT = "Nothing was recorded; the rows are kept in `campaign.refused`."
 
 
@@ -138,7 +137,7 @@ class Campaign:
                 # Only a fit tells the kinds of columns whose mechanisms were set by hand.
                 fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
                 interventions = read_candidates(causal_model, candidates)
-                self._offered = offer(interventions, rows, cost, row_cost)
+                self._offered = tuple(offer(interventions, rows, cost, row_cost))
                 self._prices: tuple[ExperimentCost | None, ExperimentCost] | None = (cost, row_cost)
                 frame = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
                 masks = read_intervened(causal_model, data, intervened)
@@ -322,40 +321,19 @@ class Campaign:
         )
 
     def __getstate__(self) -> Plain:
-        keep_prices = self._prices is not None and not any(map(callable, self._prices))
         with lock_of(self._model):
-            ledger = self._ledger
-            values = {name: getattr(self, f"_{name}") for name in _STORED_AS_THEY_ARE}
-            return stamped(
-                {
-                    "causal_model": model_to_stored(self._model),
-                    "data": frame_to_plain(ledger.data),
-                    "was_set": ledger.was_set,
-                    "offered": [asdict(experiment) for experiment in self._offered],
-                    "pending": [asdict(experiment) for experiment in ledger.pending],
-                    "prices": self._prices if keep_prices else None,
-                    "yardstick": asdict(self._yardstick),
-                    "history": list(ledger.history),
-                    "refused": [refusal_to_plain(entry) for entry in list(self.refused)],
-                    "values": values | {"fingerprint": ledger.fingerprint},
-                }
+            return to_stored(
+                **{name: getattr(self, f"_{name}") for name in _STORED},
+                model=model_to_stored(self._model),
+                prices=None if any(map(callable, self._prices or ())) else self._prices,
+                refused=tuple(map(storable_refusal, list(self.refused))),
             )
 
     def __setstate__(self, state: Plain) -> None:
-        require_known_format(state, "Campaign")
-        self._model, self._prices = model_from_stored(state["causal_model"]), state["prices"]
-        self._ledger = Ledger(
-            frame_from_plain(state["data"]),
-            state["was_set"],
-            state["values"]["fingerprint"],
-            tuple(state["history"]),
-            tuple(Experiment(**fields) for fields in state["pending"]),
-        )
-        self._offered = [Experiment(**fields) for fields in state["offered"]]
-        self._yardstick = Yardstick(**state["yardstick"])
-        self.refused = [(intervention, frame_from_plain(rows)) for intervention, rows in state["refused"]]
-        for name in _STORED_AS_THEY_ARE:
-            setattr(self, f"_{name}", state["values"][name])
+        parts = from_stored(state, "campaign")
+        vars(self).update({f"_{name}": parts[name] for name in _STORED})
+        self._model, self._prices = model_from_stored(parts["model"]), parts["prices"]
+        self.refused = list(parts["refused"])
 
     @_all_or_nothing
     def _fit_again(self) -> None:
@@ -406,6 +384,3 @@ class Campaign:
         ledger = ledger.with_risks(risk_before, float(risks(model, self._yardstick, self._exploration).sum()))
         warn_of_failures(model, ledger, list(self._yardstick.weights), self._offered, after_step=len(before.history))
         self._ledger = replace(ledger, fingerprint=fingerprint(model))
-
-
-_STORED_AS_THEY_ARE = ["budget", "tolerance", "exploration", "num_samples", "n_jobs", "seed", "first_risk"]

@@ -140,7 +140,7 @@ def priced(intervention: Intervention, rows: int, cost: ExperimentCost | None, r
 
 
 def read_pending(
-    causal_model: ProbabilisticCausalModel, pending: Pending, offered: list[Experiment]
+    causal_model: ProbabilisticCausalModel, pending: Pending, offered: Sequence[Experiment]
 ) -> list[Experiment]:
     """Return the pending experiments. One without a size has the smallest at which it is on offer, or else one row."""
     experiments = []

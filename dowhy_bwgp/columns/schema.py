@@ -1,7 +1,7 @@
 """A node's columns: from the arrays that DoWhy passes to the tensors that the core takes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.columns.column import Column, distinct, require_single_values
 from dowhy_bwgp.columns.kinds import holds_labels, plain_column, widened
 from dowhy_bwgp.columns.times import time_of
-from dowhy_bwgp.storage import Plain
 
 UNNAMED_TARGET = Column("the target")
 # A label with more levels than this shifts f by one effect for each, and they share a prior.
@@ -97,13 +96,6 @@ class Schema:
     def encodes_like(self, other: "Schema") -> bool:
         """Whether both encode their columns alike."""
         return self.target == other.target and [c.levels for c in self.parents] == [c.levels for c in other.parents]
-
-    def to_plain(self) -> Plain:
-        return {"target": asdict(self.target), "parents": [asdict(column) for column in self.parents]}
-
-    @classmethod
-    def from_plain(cls, plain: Plain) -> "Schema":
-        return cls(Column(**plain["target"]), tuple(Column(**column) for column in plain["parents"]))
 
     def _require_count(self, count: int) -> None:
         if count != len(self.parents):

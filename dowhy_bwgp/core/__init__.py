@@ -8,7 +8,6 @@ from .draws.conditioning import Conditioned
 from .fitting import fit_posterior
 from .kernels.plain import kernel_from_plain, kernel_on_features, kernel_to_plain
 from .observations import Notes
-from .plain import from_plain, to_plain
 from .posterior import Posterior
 from .settings import NetworkSettings, Settings
 from .support import Stretches
@@ -24,9 +23,7 @@ __all__ = [
     "Settings",
     "Stretches",
     "fit_posterior",
-    "from_plain",
     "kernel_from_plain",
     "kernel_on_features",
     "kernel_to_plain",
-    "to_plain",
 ]

@@ -26,8 +26,7 @@ from dowhy_bwgp.mechanisms.latent import LatentModel
 from dowhy_bwgp.mechanisms.new_labels import NewLabels
 from dowhy_bwgp.mechanisms.node_model import chunks, random_draws
 from dowhy_bwgp.mechanisms.options import Options
-from dowhy_bwgp.mechanisms.upgrades import upgraded_mechanism
-from dowhy_bwgp.storage import Plain, require_known_format, stamped
+from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
 _HAIR = 1e-9
 _OWN_ATTRIBUTES = ("_options", "_schema", "_fit", "_new_labels")
@@ -289,17 +288,14 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         return f"{type(self).__name__}({', '.join(parts)}: {self._fit.model.describe()})"
 
     def __getstate__(self) -> Plain:
-        schema, fit = self._schema and self._schema.to_plain(), self._fit and self._fit.to_plain()
-        plain = {"options": self._options.to_plain(), "schema": schema, "fit": fit}
-        return stamped(plain | {"new_labels": list(self._new_labels), "attributes": added_attributes(self)})
+        own = {"options": self._options, "schema": self._schema, "fit": self._fit}
+        return to_stored(**own, new_labels=tuple(self._new_labels), attributes=added_attributes(self))
 
     def __setstate__(self, state: Plain) -> None:
-        require_known_format(state, type(self).__name__)
-        state = upgraded_mechanism(state)
-        self.__dict__.update(state["attributes"])
-        self._options, self._new_labels = Options(**state["options"]), NewLabels(state["new_labels"])
-        self._schema = state["schema"] and Schema.from_plain(state["schema"])
-        self._fit = state["fit"] and FittedNode.from_plain(state["fit"])
+        parts = from_stored(state, "mechanism")
+        self.__dict__.update(parts["attributes"])
+        self._options, self._schema, self._fit = parts["options"], parts["schema"], parts["fit"]
+        self._new_labels = NewLabels(parts["new_labels"])
 
     @property
     def _title(self) -> str:

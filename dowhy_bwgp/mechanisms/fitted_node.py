@@ -17,7 +17,6 @@ from dowhy_bwgp.core import Settings
 from dowhy_bwgp.mechanisms.gumbel import GumbelModel
 from dowhy_bwgp.mechanisms.latent import LatentModel
 from dowhy_bwgp.mechanisms.node_model import NodeModel, TrainingSet
-from dowhy_bwgp.storage import Plain
 
 MIN_ROWS, MAX_ROWS = 5, 1_000_000
 # A value within this many of its own known standard deviations of the rest is not wild.
@@ -45,15 +44,6 @@ class FittedNode:
     seed: int
     num_left_out: int
     wild_values: tuple[float, ...]
-
-    def to_plain(self) -> Plain:
-        return {**vars(self), "schema": self.schema.to_plain(), "model": self.model.to_plain()}
-
-    @staticmethod
-    def from_plain(plain: Plain) -> "FittedNode":
-        schema = Schema.from_plain(plain["schema"])
-        model = _model_type(schema).from_plain(plain["model"])
-        return FittedNode(schema, model, plain["seed"], plain["num_left_out"], plain["wild_values"])
 
 
 def fit_node(

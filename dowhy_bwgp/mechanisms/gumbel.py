@@ -23,11 +23,10 @@ from torch import Tensor
 from dowhy_bwgp.arrays import Draws, Floats, Indices
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.links import INDICATOR
-from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.callers import INFLUENCE, is_called_from
 from dowhy_bwgp.mechanisms.node_model import AbductedFacts, NodeModel, TrainingSet, blend, chunks, own_draws
-from dowhy_bwgp.storage import Plain
 
 MAX_CLASSES = 32
 _QUANTILES, _SEEDS, _BANK = 2**26, 2**13, 2**8  # With the class, 52 bits.
@@ -137,13 +136,6 @@ class GumbelModel:
 
     def describe(self) -> str:
         return f"{int(self.posteriors[0].weights.count_nonzero())} rows, Gumbel-max over {self.num_classes} probit GPs"
-
-    def to_plain(self) -> Plain:
-        return {"posteriors": [to_plain(posterior) for posterior in self.posteriors], "draw": self.draw}
-
-    @classmethod
-    def from_plain(cls, plain: Plain) -> "GumbelModel":
-        return cls(tuple(map(from_plain, plain["posteriors"])), plain["draw"])
 
     def _bank(self) -> Draws:
         """The draws that a noise float can name."""

@@ -1,6 +1,6 @@
 """The model of every ordered column: one core posterior, seen through a link."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.links import PASSES_BOTH, PASSES_FLOOR, PASSES_LOWER, PASSES_UPPER, UNROUNDED, Exemptions, Link
-from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, from_plain, to_plain
+from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.latent_fit import fit_latent
 from dowhy_bwgp.mechanisms.node_model import (
@@ -24,7 +24,6 @@ from dowhy_bwgp.mechanisms.node_model import (
     random_draws,
 )
 from dowhy_bwgp.mechanisms.noise import EXEMPT, EXEMPT_CENTRAL, LAYOUTS, LONG, SHORT, Layout, pack_central, unpack
-from dowhy_bwgp.storage import Plain
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
 # are promised, because errors add up along a chain. Most rows come back far closer, and only wild outliers miss it.
@@ -191,13 +190,6 @@ class LatentModel:
 
     def describe(self) -> str:
         return self.posterior.describe()
-
-    def to_plain(self) -> Plain:
-        return vars(self) | {"posterior": to_plain(self.posterior), "link": asdict(self.link)}
-
-    @classmethod
-    def from_plain(cls, plain: Plain) -> "LatentModel":
-        return cls(from_plain(plain["posterior"]), Link(**plain["link"]), plain["is_discrete"], plain["draw"])
 
     @property
     def _passing(self) -> tuple[float, float]:

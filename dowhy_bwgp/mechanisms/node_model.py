@@ -12,7 +12,6 @@ from torch import Tensor
 from dowhy_bwgp.arrays import Draws, Floats, Indices
 from dowhy_bwgp.core import NUM_DRAWS, Notes, Posterior
 from dowhy_bwgp.hashing import Keys, mix, uniforms
-from dowhy_bwgp.storage import Plain
 
 _CELLS_PER_CHUNK = 2**20
 
@@ -75,8 +74,6 @@ class NodeModel(Protocol):
     def probabilities(self, x: Tensor, num_levels: int) -> Floats: ...
 
     def describe(self) -> str: ...
-
-    def to_plain(self) -> Plain: ...
 
 
 def chunks(num_rows: int, cells_per_row: int) -> Iterator[slice]:

@@ -43,7 +43,7 @@ class Options:
 
         Any option of the paper's network selects the paper's recipe.
         """
-        given = self.to_plain()
+        given = self._given()
         given.pop("keep_wild_values", None)
         network = {name: given.pop(name) for name in ("hidden_dims", "bound", "prior_variance") if name in given}
         if self.kernel is not None:
@@ -52,9 +52,9 @@ class Options:
 
     def describe(self) -> list[str]:
         """List the options that differ from the defaults."""
-        return ["own kernel" if name == "kernel" else f"{name}={value!r}" for name, value in self.to_plain().items()]
+        return ["own kernel" if name == "kernel" else f"{name}={value!r}" for name, value in self._given().items()]
 
-    def to_plain(self) -> Plain:
+    def _given(self) -> Plain:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not f.default}
 
 

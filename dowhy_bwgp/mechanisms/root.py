@@ -1,7 +1,5 @@
 """The distribution of a root node."""
 
-from dataclasses import asdict
-
 import numpy as np
 from dowhy.gcm import EmpiricalDistribution
 from numpy.typing import ArrayLike
@@ -9,8 +7,7 @@ from numpy.typing import ArrayLike
 from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.kinds import widened
-from dowhy_bwgp.mechanisms.upgrades import upgraded_root
-from dowhy_bwgp.storage import Plain, require_known_format, stamped
+from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
 
 class RootDistribution(EmpiricalDistribution):
@@ -53,12 +50,11 @@ class RootDistribution(EmpiricalDistribution):
     __str__ = __repr__
 
     def __getstate__(self) -> Plain:
-        return stamped({"column": asdict(self.column), "data": self.data, "weights": self._weights})
+        return to_stored(column=self.column, data=self.data, weights=self._weights)
 
     def __setstate__(self, state: Plain) -> None:
-        require_known_format(state, type(self).__name__)
-        state = upgraded_root(state)
-        RootDistribution.__init__(self, Column(**state["column"]))
+        state = from_stored(state, "root")
+        RootDistribution.__init__(self, state["column"])
         self._weights = state["weights"]
         if state["data"] is not None:
             super().fit(state["data"])

@@ -162,7 +162,7 @@ def test_the_stored_form_is_plain_and_a_newer_one_is_refused(start):
     campaign = start()
     words = {argument for _, argument, _ in pickletools.genops(pickle.dumps(campaign)) if isinstance(argument, str)}
     assert not {word for word in words if word.startswith(("torch", "gpytorch", "pyro", "pandas"))}
-    with pytest.raises(ValueError, match=f"Campaign was stored in format {FORMAT_VERSION + 1}"):
+    with pytest.raises(ValueError, match=f"campaign was stored in format {FORMAT_VERSION + 1}"):
         Campaign.__new__(Campaign).__setstate__({**campaign.__getstate__(), "format": FORMAT_VERSION + 1})
 
 

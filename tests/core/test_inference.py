@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 from scipy.special import ndtr
 
-from dowhy_bwgp.core import NUM_DRAWS, NetworkSettings, Settings, fit_posterior, from_plain, to_plain
+from dowhy_bwgp.core import NUM_DRAWS, NetworkSettings, Settings, fit_posterior
 from dowhy_bwgp.core.inference import natural_gradient
 from dowhy_bwgp.core.inference.curvature import DesignMatrix, expand
 from dowhy_bwgp.core.inference.mean_field import maximise_elbo
@@ -14,6 +14,7 @@ from dowhy_bwgp.core.kernels.default import default_kernel
 from dowhy_bwgp.core.kernels.reading import read_kernel
 from dowhy_bwgp.core.observations import standardise
 from dowhy_bwgp.core.warps.design import design_warp
+from dowhy_bwgp.storage import from_stored, to_stored
 
 MECHANISMS = {
     "noise scale": lambda x, u: x + np.exp(0.6 * x - 0.7) * u,
@@ -67,7 +68,9 @@ def test_density_cdf_moments_and_samples_agree(fits, name):
 def test_stored_posterior_answers_the_same(fits):
     posterior, (x, y, _) = fits["noise shape"], sample(MECHANISMS["noise shape"], 50, seed=1)
     draws = torch.arange(50) * 10_007
-    assert torch.equal(from_plain(to_plain(posterior)).noise(x, y, draws), posterior.noise(x, y, draws))
+    assert torch.equal(
+        from_stored(to_stored(fit=posterior), "mechanism")["fit"].noise(x, y, draws), posterior.noise(x, y, draws)
+    )
 
 
 def test_doubt_about_the_scale_grows_beyond_the_data_but_stays_bounded(fits):

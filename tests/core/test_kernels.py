@@ -18,7 +18,7 @@ import dowhy_bwgp as bwgp
 from dowhy_bwgp.active_learning.risk.gaussian import PosteriorPart
 from dowhy_bwgp.core import BANK_SIZE, Settings, fit_posterior, kernel_from_plain, kernel_on_features, kernel_to_plain
 from dowhy_bwgp.core.kernels.general_term import kernel_matrix
-from dowhy_bwgp.mechanisms.upgrades import _kernel_from_1
+from dowhy_bwgp.storage import _kernel_from_1
 
 # scikit-learn takes the logarithm of the offset of a DotProduct, which is zero here.
 pytestmark = pytest.mark.filterwarnings("ignore:divide by zero encountered in log")

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.active_learning.candidates import list_values
-from dowhy_bwgp.active_learning.records.stored_model import frame_from_plain, frame_to_plain
 from dowhy_bwgp.checks import wrong_type
 from dowhy_bwgp.graph.tables import as_pandas
-from dowhy_bwgp.storage import Plain
+from dowhy_bwgp.storage import frame_from_plain, frame_to_plain
 
 # A generator may be endless, and a container may hold itself.
 _MOST_DRAWN = 10_000
@@ -49,10 +48,10 @@ def kept(entry: Any) -> tuple[Any, Any]:
     return intervention, drawn
 
 
-def refusal_to_plain(entry: Any) -> tuple[Any, Plain]:
-    """Return an entry's stored form, in which any object that is not plain data gives way to a description."""
+def storable_refusal(entry: Any) -> tuple[Any, Any]:
+    """Return an entry in which any object that is not plain data gives way to a description."""
     intervention, rows = _as_pair(entry)
-    return _plain(intervention, _DEEPEST), frame_to_plain(_plain(rows, _DEEPEST))
+    return _plain(intervention, _DEEPEST), _plain(rows, _DEEPEST)
 
 
 def _is_pair(entry: object) -> bool:

@@ -1,18 +1,15 @@
-"""What a campaign keeps: frames as plain arrays, its model, and a note of the rows to which its model was fitted."""
+"""A campaign's model as it is stored, and a note of the rows to which it was fitted."""
 
 import pickle
 import zlib
 from collections.abc import Hashable
-from typing import Any
 
-import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel, ScipyDistribution
 from joblib import wrap_non_picklable_objects
 
 from dowhy_bwgp.graph.rollback import mechanism_parts
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.root import RootDistribution
-from dowhy_bwgp.storage import Plain
 
 
 def fingerprint(causal_model: ProbabilisticCausalModel) -> dict[Hashable, int]:
@@ -55,23 +52,3 @@ def model_from_stored(stored: ProbabilisticCausalModel | bytes) -> Probabilistic
         if isinstance(part, ScipyDistribution) and part.scipy_distribution is not None:
             part.scipy_distribution.random_state = None
     return causal_model
-
-
-def frame_to_plain(frame: object) -> Plain:
-    """Return a frame's labels and arrays, since pandas does not promise to open its other versions' pickles.
-
-    Whatever else a user passed for rows is kept as it is.
-    """
-    if not isinstance(frame, pd.DataFrame):
-        return {"other": frame}
-    arrays = [column.to_numpy() for _, column in frame.items()]
-    return {"index": frame.index.to_numpy(), "columns": list(frame.columns), "arrays": arrays}
-
-
-def frame_from_plain(plain: Plain) -> Any:
-    """The inverse of `frame_to_plain`."""
-    if "other" in plain:
-        return plain["other"]
-    columns = {position: pd.Series(array, dtype=array.dtype) for position, array in enumerate(plain["arrays"])}
-    frame = pd.DataFrame(columns, index=range(len(plain["index"]))).set_axis(pd.Index(plain["index"]), axis=0)
-    return frame.set_axis(pd.Index(plain["columns"], tupleize_cols=False), axis=1)
