@@ -23,3 +23,12 @@ def distinct_rows(columns: Sequence[Values]) -> tuple[Indices, Indices]:
         codes, uniques = pd.factorize(column, use_na_sentinel=False)
         inverse = pd.factorize(inverse * len(uniques) + codes)[0]
     return np.unique(inverse, return_index=True)[1], inverse
+
+
+def row_chunks(num_rows: int, numbers_per_row: int, numbers: int = 2**19) -> list[slice]:
+    """Slices of about so many numbers, so that memory stays flat and the work stays in the cache.
+
+    There is always one, so that empty input keeps its shape.
+    """
+    size = max(1, numbers // max(1, numbers_per_row))
+    return [slice(start, min(start + size, num_rows)) for start in range(0, max(1, num_rows), size)]

@@ -118,7 +118,7 @@ class Simulator:
         if node in self._units and is_unbounded_continuous(mechanism):
             x = mechanism.encode_parents(self._units[node](grid[:, None]))
             noise = x.new_tensor(ndtri(chance.uniforms[:, :1].T))
-            return np.asarray(mechanism.posterior.value_table(x, noise, x.new_tensor(chance.draws).long()).numpy())
+            return np.asarray(mechanism.posterior.value(x, noise, x.new_tensor(chance.draws).long()[None]).numpy())
         shape = (self.num_outcomes, len(grid), 1)
         return self.step(node, [np.broadcast_to(grid[:, None], shape)], shape)[..., 0].T
 

@@ -138,8 +138,8 @@ class Link:
     def exemptions_in(self, draws: NDArray[np.int64]) -> Exemptions:
         """Return the bounds that are not there in each posterior draw."""
         if not any(self.passing):
-            return np.zeros(len(draws), dtype=np.int64)
-        chance = np.where(draws[:, None] == CENTRAL, 0.5, uniforms(mix(draws, 0), 2))
+            return np.zeros_like(draws)
+        chance = np.where(draws[..., None] == CENTRAL, 0.5, uniforms(mix(draws, 0), 2))
         return np.asarray((chance < self.passing) @ np.array([PASSES_LOWER, PASSES_UPPER]), dtype=np.int64)
 
     def snapped(self, numbers: Floats) -> Floats:

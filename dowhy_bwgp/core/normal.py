@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
 from scipy.special import ndtri_exp
 from torch import Tensor
+
+from dowhy_bwgp.arrays import Floats
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -33,3 +36,9 @@ def truncated_normal(lower: Tensor, upper: Tensor, uniforms: Tensor) -> Tensor:
     )
     quantile = torch.as_tensor(ndtri_exp(log_level.clamp(max=-1e-16).numpy()))
     return torch.where(flip, -quantile, quantile).clamp(lower, upper)
+
+
+def normal_quadrature() -> tuple[Floats, Floats]:
+    """Gauss-Hermite nodes (16,) and weights, with E g(u) ≈ Σ weight · g(node) for standard normal u."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(16)
+    return nodes, weights / weights.sum()

@@ -4,9 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,17 +13,18 @@ from dowhy_bwgp.arrays import Floats
 
 from .draws.bank import BANK_SIZE, CENTRAL, spaced_warps, split_draws
 from .draws.conditioning import Conditioned, condition
-from .draws.mixture import Mixture
+from .draws.mixture import Mixture, Share
 from .draws.picking import pick_draws
+from .gaussian import GaussianPosterior
 from .kernels.function import KernelFunction
+from .normal import normal_quadrature
 from .observations import Units
 from .support import Support
-from .tensors import map_rows, row_chunks
+from .tensors import map_rows
 from .warps.noise_map import NoiseMap
 from .warps.tails import LAST_NOISE
 
 _PREDICTIVE_WARPS = 256
-_QUADRATURE_NODES = 16
 
 
 @dataclass(frozen=True)
@@ -52,20 +52,12 @@ class Posterior:
     searched_rows: int
 
     def value(self, x: Tensor, noise: Tensor, draws: Tensor) -> Tensor:
-        """F(x, noise), each row under its own draw."""
-        return self.units.restore(self.mixture.per_row(NoiseMap.value, self.units.x(x), noise, draws))
+        """F(x, noise). The noise and the draws are (n,), or else broadcast to (n, k), and x may then be (n, k, d)."""
+        return self.units.restore(self._read(NoiseMap.value, x, noise, draws))
 
     def noise(self, x: Tensor, y: Tensor, draws: Tensor) -> Tensor:
         """The inverse of `value`."""
-        return self.mixture.per_row(_noise, self.units.x(x), self.units.y(y), draws)
-
-    def value_table(self, x: Tensor, noise: Tensor, draws: Tensor) -> Tensor:
-        """(n, k) values under each of the draws (k,), for noise that broadcasts to that shape."""
-        return self.units.restore(self._table(NoiseMap.value, draws, x, noise))
-
-    def noise_table(self, x: Tensor, y: Tensor, draws: Tensor) -> Tensor:
-        """(n, k) the noise behind y (n,) under each of the draws (k,)."""
-        return self._table(_noise, draws, x, self.units.y(y)[:, None])
+        return self._read(_noise, x, self.units.y(y), draws)
 
     def pick_draws(self, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool = False) -> Tensor:
         """A draw for each row from the posterior given that row, as a pure function of it and its uniforms (n, 3).
@@ -101,11 +93,10 @@ class Posterior:
         warps = torch.tensor([BANK_SIZE]) if central_warp else self._warps
 
         def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-            ends = lower[:, None], upper[:, None]
             if draws is None:
-                table = self.mixture.predictive_table(lambda part: part.log_likelihood(*ends), warps, x)
+                table = self.mixture.read_predictive(NoiseMap.log_likelihood, x, warps, lower, upper)
             else:
-                table = self.mixture.table(lambda part: part.log_likelihood(*ends), draws, x)
+                table = self.mixture.read(NoiseMap.log_likelihood, x, draws[None], lower[:, None], upper[:, None])
             return table.logsumexp(1) - math.log(table.shape[1])
 
         count = len(warps) if draws is None else len(draws)
@@ -116,47 +107,34 @@ class Posterior:
         """The predictive probability of a target of at most y."""
 
         def chunk(x: Tensor, y: Tensor) -> Tensor:
-            noise = self.mixture.predictive_table(lambda noise_map: _noise(noise_map, y[:, None]), self._warps, x)
-            levels: Tensor = torch.special.ndtr(noise)
+            levels: Tensor = torch.special.ndtr(self.mixture.read_predictive(_noise, x, self._warps, y))
             return levels.mean(1)
 
         return map_rows(chunk, self.mixture.numbers_per_row(len(self._warps)), self.units.x(x), self.units.y(y))
 
     def moments(self, x: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """E[y | x] and Var[y | x] under each of the draws (k,), both (n, k)."""
-        nodes, weights = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES))
-        weights = weights / weights.sum()
-        means, variances = x.new_empty(2, len(x), len(draws))
-        for component, columns in self.mixture.owned(split_draws(draws)[0]):
-            for rows in row_chunks(len(x), self.mixture.numbers_per_row(4 * len(columns))):
-                noise_map = component.drawn_map(self.units.x(x[rows]), draws[None, columns])
-                values = noise_map.value(nodes[:, None, None]).movedim(0, -1)
-                mean = values @ weights
-                means[rows, columns], variances[rows, columns] = mean, (values - mean[..., None]).square() @ weights
+        """E[y | x] and Var[y | x] under each of the draws (k,), both (n, k), by Gauss-Hermite quadrature over u."""
+        nodes, weights = map(torch.from_numpy, normal_quadrature())
+
+        def evaluate(x: Tensor, share: Share) -> Tensor:
+            values = share.component.drawn_map(x, share.of(draws[None])).value(nodes[:, None, None]).movedim(0, -1)
+            mean = values @ weights
+            return torch.stack([mean, (values - mean[..., None]).square() @ weights])
+
+        def chunk(x: Tensor) -> Tensor:
+            first = split_draws(draws[None])[0]
+            return self.mixture.combine(partial(evaluate, x), first, (2, len(x), len(draws))).movedim(0, 1)
+
+        means, variances = map_rows(chunk, self.mixture.numbers_per_row(4 * len(draws)), self.units.x(x)).unbind(1)
         return self.units.restore(means), variances * self.y_scale**2
 
-    def mean(self, x: Tensor) -> Tensor:
-        """A plain GP's posterior mean."""
-        features = self.gp.basis.features(self.units.x(x))
-        return self.units.restore(features @ self.mixture.components[0].mean_weights[-1])
-
-    def variance(self, x: Tensor) -> Tensor:
-        """A plain GP's posterior variance of f."""
-        gp, x = self.gp, self.units.x(x)
-        features = gp.basis.features(x)
-        return ((features @ gp.root).square().sum(1) + gp.basis.remainder_variance(x, features)) * self.y_scale**2
-
-    def covariance(self, a: Tensor, b: Tensor) -> Tensor:
-        """A plain GP's posterior covariance of f, (len(a), len(b))."""
-        basis, root = self.gp.basis, self.gp.root
-        a, b = self.units.x(a), self.units.x(b)
-        left, right = basis.features(a), basis.features(b)
-        return (basis.remainder_covariance(a, b, left, right) + (left @ root) @ (right @ root).T) * self.y_scale**2
-
-    @property
-    def noise_variance(self) -> float:
-        """A plain GP's noise variance."""
-        return math.exp(2 * float(self.mixture.components[0].warp_weights[-1, 0])) * self.y_scale**2
+    def gaussian(self) -> GaussianPosterior | None:
+        """The closed forms, if this is a plain GP regression."""
+        component = self.mixture.components[0]
+        if not (self.is_gaussian and isinstance(component.function, KernelFunction)):
+            return None
+        noise_variance = math.exp(2 * float(component.warp_weights[-1, 0])) * self.y_scale**2
+        return GaussianPosterior(component.function, component.mean_weights[-1], self.units, noise_variance)
 
     def outside(self, x: Tensor) -> Tensor:
         """Whether the training rows fail to support an answer at each row of parents."""
@@ -165,16 +143,12 @@ class Posterior:
     def describe(self) -> str:
         functions = dict.fromkeys(part.function.describe() for part in self.mixture.components)
         text = f"{int(self.weights.count_nonzero())} rows, {' or '.join(functions)}"
-        if self.is_gaussian:
-            return f"{text}, noise sd {math.sqrt(self.noise_variance):.3g}"
+        if gaussian := self.gaussian():
+            return f"{text}, noise sd {math.sqrt(gaussian.noise_variance):.3g}"
         counts: Counter[str] = Counter()
         for part, count in zip(self.mixture.components, self.mixture.counts, strict=True):
             counts[part.warp.describe()] += count
         return f"{text}, " + ", ".join(f"{count / BANK_SIZE:.0%} {warp}" for warp, count in counts.items())
-
-    @property
-    def x_scale(self) -> Tensor:
-        return self.units.x_scale
 
     @property
     def y_centre(self) -> float:
@@ -185,27 +159,16 @@ class Posterior:
         return self.units.y_scale
 
     @property
-    def gp(self) -> KernelFunction:
-        """A plain GP's f."""
-        function = self.mixture.components[0].function
-        if not (self.is_gaussian and isinstance(function, KernelFunction)):
-            raise ValueError("Only a plain GP has a posterior in closed form. Use `moments` for a warped one.")
-        return function
-
-    @property
     def _warps(self) -> Tensor:
         return spaced_warps(2 if self.is_gaussian else _PREDICTIVE_WARPS)
 
     def _standardised(self, x: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.units.x(x), self.units.y(lower), self.units.y(upper)
 
-    def _table(self, read: Callable[[NoiseMap, Tensor], Tensor], draws: Tensor, x: Tensor, values: Tensor) -> Tensor:
-        return map_rows(
-            lambda x, values: self.mixture.table(read, draws, x, values),
-            self.mixture.numbers_per_row(len(draws)),
-            self.units.x(x),
-            values.expand(len(x), len(draws)),
-        )
+    def _read(self, read: Callable[[NoiseMap, Tensor], Tensor], x: Tensor, values: Tensor, draws: Tensor) -> Tensor:
+        if draws.dim() == 1:
+            return self._read(read, x, values[:, None], draws[:, None])[:, 0]
+        return self.mixture.read(read, self.units.x(x[:, 0] if x.shape[1:-1] == (1,) else x), draws, values)
 
     def _teaches(self, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         """False for training rows, which must not be counted twice, and for outliers, which no warp explains."""

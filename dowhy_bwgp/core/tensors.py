@@ -1,33 +1,29 @@
 """Small tensor helpers that the whole core shares."""
 
 from collections.abc import Callable
+from itertools import chain
 
 import torch
+from scipy.linalg import lapack
 from torch import Tensor
 
+from dowhy_bwgp.arrays import row_chunks
+
 DTYPE = torch.float64
-# Work on this many numbers at a time, so that memory stays flat and the work stays in the cache.
-CHUNK_NUMBERS = 2**19
-
-
-def row_chunks(num_rows: int, numbers_per_row: int) -> list[slice]:
-    """Slices that cover the rows. There is always one, so that empty input keeps its shape."""
-    size = max(1, CHUNK_NUMBERS // max(1, numbers_per_row))
-    return [slice(start, start + size) for start in range(0, max(1, num_rows), size)]
 
 
 def map_rows(function: Callable[..., Tensor], numbers_per_row: int, *tensors: Tensor) -> Tensor:
-    """Apply a row-wise function in chunks."""
+    """Apply a row-wise function in chunks. A later tensor of one row is the same for all."""
     num_rows = len(tensors[0])
-    first, *others = row_chunks(num_rows, numbers_per_row)
-    head = function(*(tensor[first] for tensor in tensors))
-    if not others:
+    chunks = row_chunks(num_rows, numbers_per_row)
+    parts = (function(*(own if len(own) == 1 else own[rows] for own in tensors)) for rows in chunks)
+    head = next(parts)
+    if len(chunks) == 1:
         return head
     # One output buffer: a list of small results would pin the freed chunks between them in the heap.
     result = head.new_empty((num_rows, *head.shape[1:]))
-    result[first] = head
-    for rows in others:
-        result[rows] = function(*(tensor[rows] for tensor in tensors))
+    for rows, part in zip(chunks, chain([head], parts), strict=True):
+        result[rows] = part
     return result
 
 
@@ -54,3 +50,9 @@ def inverse_root(precision: Tensor) -> Tensor:
     identity = torch.eye(len(precision), dtype=DTYPE)
     root: Tensor = torch.linalg.solve_triangular(factor.T, identity, upper=True)
     return root
+
+
+def pivoted_cholesky(matrix: Tensor, smallest_pivot: float) -> tuple[Tensor, Tensor]:
+    """The pivots (r,), most informative first, and the factor's columns (n, r) with its rows in pivot order."""
+    columns, pivots, rank, _ = lapack.dpstrf(matrix.numpy(), tol=smallest_pivot, lower=True)
+    return torch.from_numpy(pivots[:rank]).long() - 1, torch.from_numpy(columns[:, :rank]).tril()

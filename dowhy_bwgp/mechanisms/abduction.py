@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices, Values
+from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices, Values, row_chunks
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.schema import Schema
 from dowhy_bwgp.hashing import Keys, mix
-from dowhy_bwgp.mechanisms.node_model import NodeModel, chunks
+from dowhy_bwgp.mechanisms.node_model import NodeModel
 
 
 class Abduction:
@@ -43,7 +43,9 @@ class Abduction:
         num_draws, rows = self._num_draws if num_draws is None else num_draws, np.asarray(rows)
         numbers = np.empty((len(rows), num_draws))
         # One-hot labels can be hundreds of times as large as the input, so the rows are encoded in pieces.
-        for part in chunks(len(rows), max(values.shape[1] for values in parents) * len(self._schema.owners) // 8 + 1):
+        for part in row_chunks(
+            len(rows), max(values.shape[1] for values in parents) * len(self._schema.owners) // 8 + 1
+        ):
             numbers[part] = self._numbers(self._schema.features([v[part] for v in parents]), rows[part], num_draws)
         values = self._schema.target.write(numbers)
         if (is_new := self._has_new_label[rows]).any():

@@ -13,7 +13,7 @@ from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dowhy_bwgp.arrays import Flags, Floats, Values
+from dowhy_bwgp.arrays import Flags, Floats, Values, row_chunks
 from dowhy_bwgp.columns.column import Column, distinct, listing, read_numbers
 from dowhy_bwgp.columns.links import Link
 from dowhy_bwgp.columns.schema import UNNAMED_TARGET, Schema, one_column
@@ -24,7 +24,7 @@ from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, EVALUATION, INFLU
 from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
 from dowhy_bwgp.mechanisms.latent import LatentModel
 from dowhy_bwgp.mechanisms.new_labels import NewLabels
-from dowhy_bwgp.mechanisms.node_model import chunks, random_draws
+from dowhy_bwgp.mechanisms.node_model import random_draws
 from dowhy_bwgp.mechanisms.options import Options
 from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
@@ -331,7 +331,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     def _numbers(self, function: Callable[..., Floats], parents: list[Values], *columns: Values) -> Floats:
         # One-hot labels can be hundreds of times as large as the input, so the rows are encoded in pieces.
         schema, numbers = self._fitted.schema, np.empty(len(parents[0]))
-        for rows in chunks(len(numbers), len(schema.owners)):
+        for rows in row_chunks(len(numbers), len(schema.owners)):
             x = schema.features([values[rows] for values in parents])
             numbers[rows] = on_complete_rows(function, x, *(column[rows] for column in columns))
         return numbers

@@ -20,13 +20,13 @@ import torch
 from scipy.special import log_ndtr, ndtr, ndtri_exp, softmax
 from torch import Tensor
 
-from dowhy_bwgp.arrays import Draws, Floats, Indices
+from dowhy_bwgp.arrays import Draws, Floats, Indices, row_chunks
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.links import INDICATOR
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.callers import INFLUENCE, is_called_from
-from dowhy_bwgp.mechanisms.node_model import AbductedFacts, NodeModel, TrainingSet, blend, chunks, own_draws
+from dowhy_bwgp.mechanisms.node_model import AbductedFacts, NodeModel, TrainingSet, blend, own_draws
 
 MAX_CLASSES = 32
 _QUANTILES, _SEEDS, _BANK = 2**26, 2**13, 2**8  # With the class, 52 bits.
@@ -69,15 +69,15 @@ class GumbelModel:
 
     def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:
         """Invert the classes' CDF, which gives the same distribution as the race from a single random number."""
-        draws, labels = own_draws(self, draws), np.empty(len(x))
-        for rows in chunks(len(x), self.num_classes):
-            cumulative = np.cumsum(self.rates(x[rows], draws[rows])[:, :-1], axis=1)
-            labels[rows] = np.sum(cumulative < ndtr(residuals[rows, None]), axis=1)
+        draws, labels = np.broadcast_to(own_draws(self, draws), residuals.shape), np.empty(residuals.shape)
+        for rows in row_chunks(len(x), self.num_classes * residuals[:1].size):
+            cumulative = np.cumsum(self.rates(x[rows], draws[rows])[..., :-1], axis=-1)
+            labels[rows] = np.sum(cumulative < ndtr(residuals[rows, ..., None]), axis=-1)
         return labels
 
     def evaluate(self, x: Tensor, noise: Floats) -> Floats:
         winners = np.empty(len(x))
-        for rows in chunks(len(x), self.num_classes):
+        for rows in row_chunks(len(x), self.num_classes):
             earliest, fraction = np.divmod(noise[rows] % self.num_classes, 1)
             quantiles, codes = np.divmod((fraction * _QUANTILES * _CODES).astype(np.int64), _CODES)
             start = -np.log1p(-(quantiles + 0.5) / _QUANTILES) / self.num_classes
@@ -90,7 +90,7 @@ class GumbelModel:
     def estimate_noise(self, x: Tensor, numbers: Floats, salt: int) -> Floats:
         keys = row_keys(np.column_stack([self.posteriors[0].units.x(x).numpy(), numbers]), salt, self.draw != CENTRAL)
         labels = numbers.astype(np.int64)
-        parts = chunks(len(x), _BANK * self.num_classes)
+        parts = row_chunks(len(x), _BANK * self.num_classes)
         return np.concatenate([self._explain(x[rows], labels[rows], keys[rows]) for rows in parts])
 
     def abduct(
@@ -99,8 +99,8 @@ class GumbelModel:
         """Draw the clocks given the winner: it finishes at an Exp(1) time, and the others have Exp(1) left to run."""
         draws = own_draws(self, draws)
         clocks = np.empty((len(x), len(draws), self.num_classes))
-        for rows in chunks(len(x), clocks[0].size):
-            rates = self.rate_table(x[rows], draws)
+        for rows in row_chunks(len(x), clocks[0].size):
+            rates = self.rates(x[rows], draws[None])
             lost = (np.arange(self.num_classes) != numbers[rows, None])[:, None, :]
             times = -np.log(uniforms(mix(keys[rows, None], np.arange(len(draws))), self.num_classes + 1))
             clocks[rows] = rates * times[..., :1] + lost * times[..., 1:]
@@ -116,23 +116,21 @@ class GumbelModel:
 
     def probabilities(self, x: Tensor, num_levels: int) -> Floats:
         draws = np.unique(self._bank())
-        parts = chunks(len(x), len(draws) * num_levels)
-        return np.concatenate([self.rate_table(x[rows], draws).mean(axis=1) for rows in parts])
+        parts = row_chunks(len(x), len(draws) * num_levels)
+        return np.concatenate([self.rates(x[rows], draws[None]).mean(axis=1) for rows in parts])
 
     def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]:
-        rates = self.rate_table(x, own_draws(self, draws))
+        rates = self.rates(x, own_draws(self, draws)[None])
         return rates, rates * (1 - rates)
 
     def training_numbers(self) -> Floats:
         return np.asarray(np.argmax([posterior.lower.numpy() for posterior in self.posteriors], axis=0), dtype=float)
 
     def rates(self, x: Tensor, draws: Draws) -> Floats:
-        """Return the class probabilities (n, C), each row under its own draw."""
-        return _normalise([p.noise(x, _cut(x), torch.tensor(draws)) for p in self.posteriors])
-
-    def rate_table(self, x: Tensor, draws: Draws) -> Floats:
-        """Return the class probabilities (n, K, C) under each of K draws."""
-        return _normalise([p.noise_table(x, _cut(x), torch.tensor(draws)) for p in self.posteriors])
+        """Return the class probabilities, in a new last axis, for the shapes that `Posterior.value` takes."""
+        cut = x.new_full((1,) * draws.ndim, INDICATOR.cells[0, 1])
+        thresholds = torch.stack([own.noise(x, cut, torch.tensor(draws)) for own in self.posteriors], dim=-1)
+        return np.asarray((1 - _FLOOR * self.num_classes) * softmax(log_ndtr(-thresholds.numpy()), axis=-1) + _FLOOR)
 
     def describe(self) -> str:
         return f"{int(self.posteriors[0].weights.count_nonzero())} rows, Gumbel-max over {self.num_classes} probit GPs"
@@ -157,7 +155,7 @@ class GumbelModel:
         earliest = np.where(side_chance < 0.5, labels, (class_chance * count).astype(np.int64))
         proposal = 0.5 * (earliest == labels) + 0.5 / count
 
-        first, last = _winning_quantiles(self.rate_table(x, self._bank()), self._delays(codes, earliest), labels)
+        first, last = _winning_quantiles(self.rates(x, self._bank()[None]), self._delays(codes, earliest), labels)
         weights = np.maximum(last - first + 1, 0) / proposal
         best = rows, np.argmax(weights / -np.log(race_chance), axis=1)
         quantiles = first[best] + np.floor(time_chance[best] * (last[best] - first[best] + 1))
@@ -171,14 +169,9 @@ class _RacingFacts:
     clocks: Floats
 
     def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
-        draws, winners = self.draws[:num_draws], np.empty((len(rows), num_draws))
-        for part in chunks(len(rows), num_draws * self.model.num_classes):
-            clocks = self.clocks[rows[part], :num_draws]
-            if x.shape[1] == 1:
-                rates = self.model.rate_table(x[part, 0], draws)
-            else:
-                rates = self.model.rates(x[part].flatten(0, 1), np.tile(draws, len(clocks))).reshape(clocks.shape)
-            winners[part] = np.argmin(clocks / rates, axis=-1)
+        draws, winners = self.draws[None, :num_draws], np.empty((len(rows), num_draws))
+        for part in row_chunks(len(rows), num_draws * self.model.num_classes):
+            winners[part] = np.argmin(self.clocks[rows[part], :num_draws] / self.model.rates(x[part], draws), axis=-1)
         return winners
 
 
@@ -189,16 +182,6 @@ def require_few_classes(column: Column) -> None:
             f"An unordered node with parents can have at most {MAX_CLASSES} classes, but {column.title} has "
             f"{len(column.levels or ())}. Group the rare ones."
         )
-
-
-def _cut(x: Tensor) -> Tensor:
-    return x.new_full((len(x),), INDICATOR.cells[0, 1])
-
-
-def _normalise(thresholds: list[Tensor]) -> Floats:
-    """Turn each class's threshold on standard normal noise into probabilities that sum to one."""
-    shares = softmax(log_ndtr(-torch.stack(thresholds, dim=-1).numpy()), axis=-1)
-    return np.asarray((1 - _FLOOR * len(thresholds)) * shares + _FLOOR)
 
 
 def _winning_quantiles(rates: Floats, delays: Floats, labels: Draws) -> tuple[Floats, Floats]:

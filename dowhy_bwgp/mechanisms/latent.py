@@ -5,24 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy.special import logsumexp, ndtr
-from scipy.stats import truncnorm
 from torch import Tensor
 
-from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices
+from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices, row_chunks
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.links import PASSES_BOTH, PASSES_FLOOR, PASSES_LOWER, PASSES_UPPER, UNROUNDED, Exemptions, Link
-from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings
+from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, normal_quadrature, truncated_normal
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.latent_fit import fit_latent
-from dowhy_bwgp.mechanisms.node_model import (
-    AbductedFacts,
-    NodeModel,
-    TrainingSet,
-    blend,
-    chunks,
-    own_draws,
-    random_draws,
-)
+from dowhy_bwgp.mechanisms.node_model import AbductedFacts, NodeModel, TrainingSet, blend, own_draws, random_draws
 from dowhy_bwgp.mechanisms.noise import EXEMPT, EXEMPT_CENTRAL, LAYOUTS, LONG, SHORT, Layout, pack_central, unpack
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
@@ -34,7 +25,6 @@ _PROBES, _ENOUGH = 32, 0.15
 _ATTEMPTS, _NEAR_MISS = (LONG,) * 8 + (SHORT,) + (EXEMPT,) * 4, 50
 # Abducted noise keeps this far from the ends of its interval, so that rounding in a parent cannot change the level.
 _MARGIN = 1e-3
-_QUADRATURE_NODES = 16
 
 
 @dataclass(frozen=True)
@@ -169,15 +159,14 @@ class LatentModel:
         mean, square = np.zeros((2, len(x), len(bank), 1))
         if link.has_levels:
             for position, cut in enumerate(link.cells[:-1, 1]):
-                above = ndtr(-self.posterior.noise_table(x, x.new_full((len(x),), cut), bank).numpy())[..., None]
+                above = ndtr(-self.posterior.noise(x, x.new_full((1, 1), cut), bank[None]).numpy())[..., None]
                 mean, square = mean + above, square + (2 * position + 1) * above
             return mean, np.maximum(square - mean**2, 0.0)
         # Quadrature would turn the steps of a count into false differences between draws, so they are smoothed out.
         exemptions = link.exemptions_in(bank.numpy()) | UNROUNDED
-        nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES)
         centre = self.posterior.y_centre
-        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
-            latent = self.posterior.value_table(x, x.new_full((1, 1), node), bank).numpy()
+        for node, weight in zip(*normal_quadrature(), strict=True):
+            latent = self.posterior.value(x, x.new_full((1, 1), node), bank[None]).numpy()
             values = link.observe(latent, exemptions)[..., None]
             mean, square = mean + weight * (values - centre), square + weight * (values - centre) ** 2
         return mean + centre, np.maximum(square - mean**2, 0.0) + link.step**2 / 12
@@ -204,8 +193,8 @@ class LatentModel:
         wanted = lower < upper
         probes = torch.from_numpy((mix(np.arange(_PROBES), 0) % BANK_SIZE).astype(np.int64))
         exact = np.flatnonzero(~wanted)
-        for rows in (exact[part] for part in chunks(len(exact), _PROBES)):
-            residuals = self.posterior.noise_table(x[rows], torch.from_numpy(lower[rows]), probes)
+        for rows in (exact[part] for part in row_chunks(len(exact), _PROBES)):
+            residuals = self.posterior.noise(x[rows], torch.from_numpy(lower[rows, None]), probes[None])
             effective_draws = 1 / (-(residuals**2) / 2).softmax(dim=1).square().sum(dim=1)
             wanted[rows] = effective_draws.numpy() < _ENOUGH * _PROBES
         return wanted
@@ -250,9 +239,7 @@ class _FixedFacts:
     exemptions: Exemptions
 
     def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
-        parents = x.expand(-1, num_draws, -1).flatten(0, 1)
-        noise, exemptions = self.noise[rows, :num_draws].ravel(), self.exemptions[rows].repeat(num_draws)
-        return self.model.sample(parents, noise, np.full(len(noise), CENTRAL), exemptions).reshape(len(rows), num_draws)
+        return self.model.sample(x, self.noise[rows, :num_draws], np.full((1, 1), CENTRAL), self.exemptions[rows])
 
 
 def _normal_between(low: Floats, high: Floats, chance: Floats) -> Floats:
@@ -260,5 +247,6 @@ def _normal_between(low: Floats, high: Floats, chance: Floats) -> Floats:
     low, high, chance = np.broadcast_arrays(low, high, chance)
     noise, wide = low.copy(), low < high
     margin = np.minimum(_MARGIN, (high[wide] - low[wide]) / 100)
-    noise[wide] = np.clip(truncnorm.ppf(chance[wide], low[wide], high[wide]), low[wide] + margin, high[wide] - margin)
+    inside = truncated_normal(*(torch.from_numpy(part[wide]) for part in (low, high, chance))).numpy()
+    noise[wide] = np.clip(inside, low[wide] + margin, high[wide] - margin)
     return noise

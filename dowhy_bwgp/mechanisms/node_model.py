@@ -1,6 +1,5 @@
 """What a mechanism needs from its fitted model, which sees encoded parents and complete rows only."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,8 +11,6 @@ from torch import Tensor
 from dowhy_bwgp.arrays import Draws, Floats, Indices
 from dowhy_bwgp.core import NUM_DRAWS, Notes, Posterior
 from dowhy_bwgp.hashing import Keys, mix, uniforms
-
-_CELLS_PER_CHUNK = 2**20
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,8 @@ class NodeModel(Protocol):
 
     def draw_noise(self, size: int) -> Floats: ...
 
-    def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats: ...
+    def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:
+        """Return the numbers for standard normal residuals, in the shapes that `Posterior.value` takes."""
 
     def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]: ...
 
@@ -76,15 +74,9 @@ class NodeModel(Protocol):
     def describe(self) -> str: ...
 
 
-def chunks(num_rows: int, cells_per_row: int) -> Iterator[slice]:
-    """Cut rows into slices of about a million cells."""
-    step = max(1, _CELLS_PER_CHUNK // cells_per_row)
-    return (slice(start, start + step) for start in range(0, num_rows, step))
-
-
 def own_draws(model: NodeModel, draws: Draws) -> Draws:
     """Return the draws, or in their place the one at which the model is fixed."""
-    return draws if model.draw is None else np.full(len(draws), model.draw)
+    return draws if model.draw is None else np.full_like(draws, model.draw)
 
 
 def random_draws(size: int) -> Draws:

@@ -45,19 +45,19 @@ def test_posterior_matches_scikit_learn(name, count):
     reference = GaussianProcessRegressor(theirs, alpha=0.09, optimizer=None).fit(x, y)
     mean, covariance = reference.predict(points, return_cov=True)
     points = torch.tensor(points)
-    np.testing.assert_allclose(posterior.mean(points), mean, atol=1e-3)
-    np.testing.assert_allclose(posterior.covariance(points, points), covariance, atol=1e-4)
-    np.testing.assert_allclose(posterior.variance(points), covariance.diagonal(), atol=1e-4)
+    np.testing.assert_allclose(posterior.gaussian().mean(points), mean, atol=1e-3)
+    np.testing.assert_allclose(posterior.gaussian().covariance(points, points), covariance, atol=1e-4)
+    np.testing.assert_allclose(posterior.gaussian().variance(points), covariance.diagonal(), atol=1e-4)
 
 
 def test_inducing_points_agree_with_the_exact_posterior():
     x, y = rows(3200)
     ours, theirs = twin_kernels(2.5)
     posterior = fit(x, y, kernel=ours, noise_variance=0.09, fit_hyperparameters=False)
-    assert len(posterior.gp.basis.anchors) < len(x)
+    assert len(posterior.gaussian().function.basis.anchors) < len(x)
     points = 3 + np.random.default_rng(1).normal(size=(40, 2))
     mean, sd = GaussianProcessRegressor(theirs, alpha=0.09, optimizer=None).fit(x, y).predict(points, return_std=True)
-    assert (np.abs(posterior.mean(torch.tensor(points)).numpy() - mean) < 0.02 * sd).all()
+    assert (np.abs(posterior.gaussian().mean(torch.tensor(points)).numpy() - mean) < 0.02 * sd).all()
 
 
 def test_learnt_hyperparameters_match_scikit_learn():
@@ -66,8 +66,8 @@ def test_learnt_hyperparameters_match_scikit_learn():
     posterior = fit(x, y, kernel=kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=2)))
     theirs = ConstantKernel() * RBF([1, 1]) + ConstantKernel(1, "fixed") + WhiteKernel()
     reference = GaussianProcessRegressor(theirs).fit(x, y)
-    assert posterior.noise_variance == pytest.approx(reference.kernel_.k2.noise_level, rel=0.02)
-    np.testing.assert_allclose(posterior.mean(torch.tensor(x)), reference.predict(x), atol=0.01)
+    assert posterior.gaussian().gaussian().noise_variance == pytest.approx(reference.kernel_.k2.noise_level, rel=0.02)
+    np.testing.assert_allclose(posterior.gaussian().mean(torch.tensor(x)), reference.predict(x), atol=0.01)
 
 
 @pytest.mark.parametrize("dims", [1, 2, 5])
@@ -76,10 +76,10 @@ def test_draws_have_the_exact_spread_near_and_far_from_the_data(name, dims):
     x, y = rows(100, dims)
     posterior = fit(x, y, kernel=twin_kernels(name)[0], noise_variance=0.09, fit_hyperparameters=False)
     points = torch.tensor(3 + np.random.default_rng(1).normal(size=(60, dims)) * np.geomspace(0.3, 6, 60)[:, None])
-    draws = posterior.value_table(points, torch.zeros(1, 1, dtype=torch.float64), torch.arange(BANK_SIZE))
+    draws = posterior.value(points, torch.zeros(1, 1, dtype=torch.float64), torch.arange(BANK_SIZE)[None])
     # About 100 frequencies estimate a variance to 14%, so a standard deviation to 7%.
-    np.testing.assert_allclose(draws.std(1) / posterior.variance(points).sqrt(), 1, atol=0.21)
-    np.testing.assert_allclose(draws.mean(1), posterior.mean(points), atol=1e-6)
+    np.testing.assert_allclose(draws.std(1) / posterior.gaussian().variance(points).sqrt(), 1, atol=0.21)
+    np.testing.assert_allclose(draws.mean(1), posterior.gaussian().mean(points), atol=1e-6)
 
 
 def composite_kernel():
@@ -111,7 +111,7 @@ def test_a_fit_obeys_bounds_and_leaves_the_kernel_alone():
     kernel = kernels.ScaleKernel(kernels.RBFKernel(lengthscale_constraint=constraints.Interval(3.0, 4.0)))
     posterior = fit(*rows(80), kernel=kernel)
     assert kernel.base_kernel.lengthscale.item() == 3.5
-    assert 3 <= 1 / posterior.gp.basis.kernel.terms[0].inverse_lengths[0] < 3.2
+    assert 3 <= 1 / posterior.gaussian().function.basis.kernel.terms[0].inverse_lengths[0] < 3.2
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,9 @@ def test_unusable_kernels_are_named(kernel, message):
 
 def test_copied_rows_are_not_proof_of_no_noise():
     x, y = rows(60)
-    assert fit(np.tile(x, (3, 1)), np.tile(y, 3)).noise_variance == pytest.approx(fit(x, y).noise_variance, rel=0.01)
+    assert fit(np.tile(x, (3, 1)), np.tile(y, 3)).gaussian().noise_variance == pytest.approx(
+        fit(x, y).gaussian().noise_variance, rel=0.01
+    )
 
 
 class Tilted(priors.NormalPrior):
@@ -151,7 +153,7 @@ class Tilted(priors.NormalPrior):
 def test_any_prior_holds_the_lengths_where_it_has_mass(prior, low, high):
     kernel = kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=2, lengthscale_prior=prior))
     posterior = fit(*rows(80), kernel=kernel_from_plain(pickle.loads(pickle.dumps(kernel_to_plain(kernel)))))
-    lengths = 1 / posterior.gp.basis.kernel.terms[0].inverse_lengths
+    lengths = 1 / posterior.gaussian().function.basis.kernel.terms[0].inverse_lengths
     assert posterior.converged
     assert ((low <= lengths) & (lengths <= high)).all()
 
@@ -161,7 +163,7 @@ def test_a_prior_on_a_function_of_the_parameters():
     kernel.register_prior(
         "ratio_prior", priors.NormalPrior(2.0, 0.001), lambda k: k.lengthscale[0, 0] / k.lengthscale[0, 1]
     )
-    inverse_lengths = fit(*rows(80), kernel=kernel).gp.basis.kernel.terms[0].inverse_lengths
+    inverse_lengths = fit(*rows(80), kernel=kernel).gaussian().function.basis.kernel.terms[0].inverse_lengths
     assert inverse_lengths[1] / inverse_lengths[0] == pytest.approx(2, abs=0.05)
 
 

@@ -104,7 +104,7 @@ def test_rows_beyond_the_structure_search_are_used():
     mechanism = MECHANISMS["noise scale"]
     x, y, _ = sample(mechanism, 1200, seed=0)
     grid, noise = torch.linspace(-1, 1, 9, dtype=torch.float64)[:, None], torch.ones(1, 1, dtype=torch.float64)
-    few, many = (fit(x[:n], y[:n]).value_table(grid, noise, torch.arange(1024)) for n in (300, 1200))
+    few, many = (fit(x[:n], y[:n]).value(grid, noise, torch.arange(1024)[None]) for n in (300, 1200))
     assert many.std(1).mean() / few.std(1).mean() == pytest.approx(0.5, abs=0.15)
     assert ((many.mean(1) - torch.tensor(mechanism(grid[:, 0].numpy(), 1))).abs() < 3 * many.std(1)).all()
 

@@ -62,11 +62,11 @@ def fixed_fit(x, y, kernel):
 
 
 def draws_at(posterior, points):
-    return posterior.value_table(torch.tensor(points), torch.zeros(1, 1).double(), torch.arange(BANK_SIZE)).numpy()
+    return posterior.value(torch.tensor(points), torch.zeros(1, 1).double(), torch.arange(BANK_SIZE)[None]).numpy()
 
 
 def learnt(posterior, name):
-    return posterior.gp.basis.kernel.general_terms[0].kernel["parameters"][name]["value"]
+    return posterior.gaussian().function.basis.kernel.general_terms[0].kernel["parameters"][name]["value"]
 
 
 SINE = ExpSineSquared(1.2, 1.3)
@@ -97,9 +97,9 @@ def test_the_posterior_and_its_draws_match_scikit_learn_near_and_far(name):
         points = centre + offsets
         mean, covariance = reference.fit(x, y).predict(points, return_cov=True)
         sd, draws, points = np.sqrt(covariance.diagonal()), draws_at(posterior, points), torch.tensor(points)
-        np.testing.assert_allclose((posterior.mean(points).numpy() - mean) / sd, 0, atol=0.01)
-        np.testing.assert_allclose(posterior.variance(points).sqrt(), sd, rtol=1e-3)
-        errors = (posterior.covariance(points, points).numpy() - covariance) / np.outer(sd, sd)
+        np.testing.assert_allclose((posterior.gaussian().mean(points).numpy() - mean) / sd, 0, atol=0.01)
+        np.testing.assert_allclose(posterior.gaussian().variance(points).sqrt(), sd, rtol=1e-3)
+        errors = (posterior.gaussian().covariance(points, points).numpy() - covariance) / np.outer(sd, sd)
         np.testing.assert_allclose(errors, 0, atol=1e-3)
         # The bank's 512 pairs of draws estimate a standard deviation to 3%, and a correlation to 0.044.
         np.testing.assert_allclose(draws.std(1), sd, rtol=0.1)
@@ -130,7 +130,7 @@ def test_learnt_hyperparameters_match_scikit_learn():
     theirs = ConstantKernel() * ExpSineSquared(1, 0.68) + ConstantKernel(1, "fixed")
     reference = GaussianProcessRegressor(theirs, alpha=0.15).fit(x, y)
     assert learnt(posterior, "period_length") == pytest.approx(reference.kernel_.k1.k2.periodicity, rel=1e-3)
-    np.testing.assert_allclose(posterior.mean(torch.tensor(x + 5)), reference.predict(x + 5), atol=0.02)
+    np.testing.assert_allclose(posterior.gaussian().mean(torch.tensor(x + 5)), reference.predict(x + 5), atol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_an_evident_period_is_found_from_the_default_values(kernel, period, ampl
         return amplitude(x) * np.sin(2 * np.pi * x / period)
 
     posterior = fit(x[:, None], truth(x) + 0.2 * rng.normal(size=150), kernel)
-    assert (posterior.mean(torch.tensor(beyond[:, None])).numpy() - truth(beyond)).std() < 0.2
+    assert (posterior.gaussian().mean(torch.tensor(beyond[:, None])).numpy() - truth(beyond)).std() < 0.2
 
 
 def test_a_given_period_is_a_start_where_the_periodogram_misses_it():
@@ -170,7 +170,10 @@ def test_bounds_priors_and_frozen_values_hold_and_the_kernel_is_left_alone():
     kernel.kernels[0].raw_lengthscale.requires_grad_(False)
     kernel.kernels[1].register_prior("alpha_prior", priors.UniformPrior(5.0, 6.0), "alpha")
     before = copy.deepcopy(kernel.state_dict())
-    first, second = (part["parameters"] for part in fit(x, y, kernel).gp.basis.kernel.general_terms[0].kernel["parts"])
+    first, second = (
+        part["parameters"]
+        for part in fit(x, y, kernel).gaussian().function.basis.kernel.general_terms[0].kernel["parts"]
+    )
     assert 2 <= first["period_length"]["value"] <= 3
     assert first["lengthscale"]["value"] == pytest.approx(1.44)
     assert 5 <= second["alpha"]["value"] <= 6
@@ -220,7 +223,7 @@ def test_a_stock_kernel_is_stored_as_plain_values(make):
     gram = kernel(points).to_dense().detach().numpy()
     expected = gram[:, :30] @ np.linalg.solve(gram[:30, :30] + NOISE * np.eye(30), y)
     reopened = pickle.loads(pickle.dumps(mechanism)).posterior
-    np.testing.assert_allclose(reopened.mean(points), expected, atol=1e-3)
+    np.testing.assert_allclose(reopened.gaussian().mean(points), expected, atol=1e-3)
     np.testing.assert_array_equal(draws_at(reopened, x + 9), draws_at(mechanism.posterior, x + 9))
 
 
@@ -281,8 +284,10 @@ def test_a_users_own_parameters_are_learnt():
     x = np.linspace(0, 12, 100)[:, None]
     y = np.sin(6 * x[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=100)
     ours, stock = fit(x, y, Bell()), fit(x, y, kernels.RBFKernel())
-    assert stock.gp.basis.kernel.terms[0].inverse_lengths > 9
-    np.testing.assert_allclose(ours.mean(torch.tensor(x)), stock.mean(torch.tensor(x)), atol=0.003)
+    assert stock.gaussian().function.basis.kernel.terms[0].inverse_lengths > 9
+    np.testing.assert_allclose(
+        ours.gaussian().mean(torch.tensor(x)), stock.gaussian().mean(torch.tensor(x)), atol=0.003
+    )
 
 
 def test_values_by_parent_reach_every_feature_of_a_label():
@@ -336,6 +341,8 @@ def test_active_learning_sees_the_exact_variance_of_a_growing_kernel():
     (x, y), (ours, theirs, _) = rows(40), TWINS["growing period"]
     targets, candidates = np.linspace(0, 20, 9)[:, None], np.linspace(-30, 30, 11)[:, None]
     reference = GaussianProcessRegressor(theirs, alpha=NOISE, optimizer=None).fit(x, y)
-    features, unexplained, _ = PosteriorPart.build(fixed_fit(x, y, ours), targets[:0], targets).view(candidates)
+    features, unexplained, _ = PosteriorPart.build(fixed_fit(x, y, ours).gaussian(), targets[:0], targets).view(
+        candidates
+    )
     sd = reference.predict(candidates, return_std=True)[1]
     np.testing.assert_allclose((features**2).sum(1) + unexplained, sd**2, rtol=1e-3)

@@ -6,8 +6,8 @@ import torch
 from pyro.distributions.transforms.spline import ConditionedSpline
 from scipy import stats
 
-from dowhy_bwgp.core import Settings
-from dowhy_bwgp.core.normal import log_normal_mass, truncated_normal
+from dowhy_bwgp.core import Settings, truncated_normal
+from dowhy_bwgp.core.normal import log_normal_mass
 from dowhy_bwgp.core.observations import standardise
 from dowhy_bwgp.core.warps.design import design_warp
 from dowhy_bwgp.core.warps.network import NetworkWarp

@@ -44,8 +44,7 @@ class Belief:
         self._units = ParentUnits.of(mechanism, points)
         points = self._units(points)
         x = mechanism.encode_parents(points).numpy()
-        if is_unbounded_continuous(mechanism) and mechanism.posterior.is_gaussian:
-            posterior = mechanism.posterior
+        if is_unbounded_continuous(mechanism) and (posterior := mechanism.posterior.gaussian()):
             further = x[:0] if landmarks is None else mechanism.encode_parents(self._units(landmarks)).numpy()
             self._kernel_parts.append(PosteriorPart.build(posterior, further, x))
             self.mean = posterior.mean(torch.from_numpy(x)).numpy()[:, None]

@@ -9,7 +9,7 @@ from torch import Tensor
 from dowhy_bwgp.active_learning.risk.guard import Doubt
 from dowhy_bwgp.active_learning.risk.information import View, principal_axes
 from dowhy_bwgp.arrays import Floats
-from dowhy_bwgp.core import Posterior
+from dowhy_bwgp.core import GaussianPosterior
 
 # Directions with less than this share of the largest variance are rounding error.
 _EIGENVALUE_FLOOR = 1e-10
@@ -18,13 +18,13 @@ _ROWS_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class PosteriorPart:
-    """A plain GP's posterior. It gives what `Posterior.covariance` and `variance` do, for under half the work.
+    """A plain GP's posterior. It gives what its `covariance` and `variance` do, for under half the work.
 
     With s(x) the core's kernel sections, φ(x) = k(x, landmarks) P + s(x) A and Var f(x) = k(x, x) + (s(x) B)² d, where
     k is the nonlinear prior. Every solve is folded into A and B once.
     """
 
-    posterior: Posterior
+    posterior: GaussianPosterior
     spectrum: Floats
     landmarks: Tensor
     prior_weights: Tensor
@@ -33,32 +33,32 @@ class PosteriorPart:
     variance_changes: Tensor
 
     @classmethod
-    def build(cls, posterior: Posterior, landmarks: Floats, points: Floats) -> "PosteriorPart":
+    def build(cls, posterior: GaussianPosterior, landmarks: Floats, points: Floats) -> "PosteriorPart":
         """Measure the risk at ``points``, and span the function's values at those and at ``landmarks``."""
         landmarks, inverse = np.unique(np.vstack([points, landmarks]), axis=0, return_inverse=True)
         x = torch.from_numpy(landmarks)
         covariance = posterior.covariance(x, x).numpy()
         spectrum, projection = _basis(covariance, covariance[inverse[: len(points)]], np.ones(len(points)))
 
-        gp = posterior.gp
+        gp = posterior.function
         basis, x = gp.basis, posterior.units.x(x)
         change = gp.root @ gp.root.T  # What the data did to the covariance of the features' weights.
         change.diagonal()[basis.num_trend :] -= 1
         changes, axes = torch.linalg.eigh(change)
-        weights = torch.from_numpy(projection) * posterior.y_scale**2
+        weights = torch.from_numpy(projection) * posterior.units.y_scale**2
         through_sections = basis.on_sections(weights.T @ basis.features(x) @ change).T
         return cls(posterior, spectrum, x, weights, through_sections, basis.on_sections(axes.T).T, changes)
 
     def view(self, x: Floats) -> View:
         """See rows at these encoded parents."""
-        basis = self.posterior.gp.basis
+        basis = self.posterior.function.basis
         features, variances = [], []
         for rows in self.posterior.units.x(torch.from_numpy(x)).split(_ROWS_AT_ONCE):
             sections, prior = basis.sections(rows), basis.kernel.nonlinear(rows, self.landmarks)
             features.append(torch.addmm(sections @ self.section_weights, prior, self.prior_weights))
             change = (sections @ self.variance_axes).square_() @ self.variance_changes
             variances.append(basis.kernel.nonlinear_variance(rows) + change)
-        variance = torch.cat(variances) * self.posterior.y_scale**2
+        variance = torch.cat(variances) * self.posterior.units.y_scale**2
         return _view(torch.cat(features).numpy(), variance.numpy(), self.posterior.noise_variance)
 
 

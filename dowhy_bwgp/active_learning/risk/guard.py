@@ -9,11 +9,13 @@ still hold a wavy term as large as the node's own spread, known only where rows 
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from dowhy_bwgp.arrays import Floats
+from dowhy_bwgp.core import Matern
 
 # Both in units of the width of the parent's domain.
-_LENGTHSCALE = 0.25
+_KERNEL = Matern(2.5, 1.0, torch.tensor([1 / 0.25], dtype=torch.float64))
 _RESOLUTION = 1 / 48
 # One visit settles the doubt at a place. How well the noise then lets the function be known is the posterior's affair.
 _NUGGET = 1e-6
@@ -73,5 +75,4 @@ def _places(values: Floats, low: float, width: float) -> Floats:
 
 
 def _matern(a: Floats, b: Floats) -> Floats:
-    distance = np.abs(a[:, None] - b) * (np.sqrt(5) / _LENGTHSCALE)
-    return np.asarray((1 + distance + distance**2 / 3) * np.exp(-distance))
+    return _KERNEL.between(torch.from_numpy(a), torch.from_numpy(b)).numpy()

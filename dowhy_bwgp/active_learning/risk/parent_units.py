@@ -29,7 +29,7 @@ class ParentUnits:
             if column.is_numeric and not np.ptp(seen):
                 spread = float(np.sqrt(np.mean(np.square(wanted - seen[0]))))
                 if spread:
-                    stretches[position] = float(seen[0]), float(posterior.x_scale[axis]) / spread
+                    stretches[position] = float(seen[0]), float(posterior.units.x_scale[axis]) / spread
             axis += wanted.shape[-1]
         return cls(stretches)
 

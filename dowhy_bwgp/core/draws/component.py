@@ -77,8 +77,14 @@ class Component:
         """The layers at x (n, d) for the warps `first` (n or 1, k), around a location (n, k)."""
         return replace(self.warp.noise_map(x, location, self.warp_weights, self._warp_rows[first]), tails=self.tails)
 
+    def deviation(self, terms: Tensor, draws: Tensor, first: Tensor) -> Tensor:
+        """(n, k) δ = (δᵢ + δⱼ)/√2 at the rows' terms, for draws (1, k), each moved to the group of `first` (n, k)."""
+        own, second, weight = split_draws(draws)
+        both = project(terms, self.deviations, self.beside(torch.stack([own, second], 1), first[:, None]).flatten(1))
+        return HALF * both[:, : draws.shape[1]] + weight * both[:, draws.shape[1] :]
+
     def drawn_map(self, x: Tensor, draws: Tensor) -> NoiseMap:
-        """The layers at x (n, d) of whole draws (n or 1, k)."""
+        """The noise map at x (n, d) of whole draws (n or 1, k)."""
         terms = self.terms(x)
         first, second, weight = split_draws(draws)
         second = self.beside(second, first)

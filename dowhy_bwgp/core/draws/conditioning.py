@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from dowhy_bwgp.arrays import row_chunks
+
 from ..normal import truncated_normal
 from ..observations import Units
-from ..tensors import DTYPE, map_rows, project, row_chunks
+from ..tensors import DTYPE, map_rows, project
 from ..warps.noise_map import NoiseMap
 from .bank import BANK_SIZE, HALF, spaced_warps, split_draws
-from .component import Component
-from .mixture import Mixture
+from .mixture import Mixture, Share
 
 
 @dataclass(frozen=True)
@@ -48,41 +50,37 @@ class Conditioned:
     def _at_shared(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
         count = noise.shape[1]
         warps, shifts = self.warps[rows, :count], self.shifts[rows, :count]
-        values = torch.empty_like(noise)
-        for number, component in enumerate(self.mixture.components):
-            is_owned = self.mixture.owners[warps] == number
-            columns = is_owned.any(0).nonzero()[:, 0]
-            if not len(columns):
-                continue
-            terms, own = component.terms(x), warps[:, columns]
-            slopes = (component.in_groups(terms).permute(2, 0, 1) * self.regressions[number][rows]).sum(2)
+
+        def evaluate(share: Share) -> Tensor:
+            component, parents, own = share.component, x[share.rows], share.of(warps)
+            terms, regressions = component.terms(parents), self.regressions[share.number][rows[share.rows]]
+            slopes = (component.in_groups(terms).permute(2, 0, 1) * regressions).sum(2)
             location = (
                 project(terms, component.means, own)
-                + _deviations(component, terms, self.draws[columns], own)
-                + shifts[:, columns] * component.by_group(slopes, own)
+                + component.deviation(terms, share.of(self.draws[None, :count]), own)
+                + share.of(shifts) * component.by_group(slopes, own)
             )
-            own_values = component.noise_map(x, location, own).value(noise[:, columns])
-            values[:, columns] = torch.where(is_owned[:, columns], own_values, values[:, columns])
-        return values
+            return component.noise_map(parents, location, own).value(share.of(noise))
+
+        return self.mixture.combine(evaluate, warps, noise.shape)
 
     def _at_each(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
-        owners = self.mixture.owners[self.warps[rows, : noise.shape[1]]]
-        values = torch.empty_like(noise)
-        for number, component in enumerate(self.mixture.components):
-            lines, draws = (owners == number).nonzero().unbind(1)
-            if not len(lines):
-                continue
-            facts, parents = rows[lines], x[lines, draws]
+        """Every pair of a fact and a draw has parents of its own, so its weights are summed before they meet those."""
+        pairs = torch.cartesian_prod(rows, torch.arange(noise.shape[1]))
+
+        def evaluate(share: Share) -> Tensor:
+            component, parents, (facts, draws) = share.component, x.flatten(0, 1)[share.rows], pairs[share.rows].T
             warps, (first, second, weight) = self.warps[facts, draws], split_draws(self.draws[draws])
             weights, groups = component.means.index_select(0, warps), component.groups[warps]
             weights.add_(component.deviations.index_select(0, component.beside(first, warps)), alpha=HALF)
             weights.addcmul_(component.deviations.index_select(0, component.beside(second, warps)), weight[:, None])
-            pulls = self.regressions[number][facts, groups].mul_(self.shifts[facts, draws, None])
+            pulls = self.regressions[share.number][facts, groups].mul_(self.shifts[facts, draws, None])
             weights.scatter_add_(1, component.function.columns[groups], pulls)
             location = weights.mul_(component.terms(parents)).sum(1, keepdim=True)
-            noise_map = component.noise_map(parents, location, warps[:, None])
-            values[lines, draws] = noise_map.value(noise[lines, draws, None])[:, 0]
-        return values
+            return component.noise_map(parents, location, warps[:, None]).value(noise.reshape(-1, 1)[share.rows])
+
+        first = self.warps[rows, : noise.shape[1]].reshape(-1, 1)
+        return self.mixture.combine(evaluate, first, first.shape).view(noise.shape)
 
 
 def condition(
@@ -105,33 +103,29 @@ def condition(
     if any(len(component.warp_weights) > 1 for component in mixture.components) and is_new.any():
         warps[is_new] = _reweigh_warps(mixture, first, coupling, x[is_new], lower[is_new], upper[is_new])
     regressions = tuple(x.new_empty(len(x), *part.function.columns.shape) for part in mixture.components)
-    shifts, noise = x.new_empty(2, len(x), len(draws))
-    for number, component in enumerate(mixture.components):
-        for rows in row_chunks(len(x), mixture.numbers_per_row(len(draws))):
-            terms = component.terms(x[rows])
-            variances, regressions[number][rows] = component.regressions(terms)
-            noise_map = component.noise_map(x[rows], project(terms, component.means, warps[rows]), warps[rows])
-            own_shifts, own_noise = _condition_latent(
-                noise_map,
-                _deviations(component, terms, draws, warps[rows]),
-                component.by_group(variances, warps[rows]),
-                is_new[rows, None],
-                lower[rows, None],
-                upper[rows, None],
-                positions[rows],
-            )
-            is_owned = mixture.owners[warps[rows]] == number
-            shifts[rows] = torch.where(is_owned, own_shifts, shifts[rows])
-            noise[rows] = torch.where(is_owned, own_noise, noise[rows])
-    return Conditioned(mixture, units, draws, regressions, warps, shifts, noise)
+    results = x.new_empty(2, len(x), len(draws))
 
+    def evaluate(chunk: slice, share: Share) -> Tensor:
+        component, rows, own = (
+            share.component,
+            torch.arange(chunk.start, chunk.stop)[share.rows],
+            share.of(warps[chunk]),
+        )
+        terms = component.terms(x[rows])
+        variances, regressions[share.number][rows] = component.regressions(terms)
+        return _condition_latent(
+            component.noise_map(x[rows], project(terms, component.means, own), own),
+            component.deviation(terms, share.of(draws[None]), own),
+            component.by_group(variances, own),
+            is_new[rows, None],
+            lower[rows, None],
+            upper[rows, None],
+            share.of(positions[chunk]),
+        )
 
-def _deviations(component: Component, terms: Tensor, draws: Tensor, warps: Tensor) -> Tensor:
-    """(n, k) δ at the rows' terms, for the draws (k,) in the groups of the warps (n, k)."""
-    first, second, weight = split_draws(draws)
-    numbers = component.beside(torch.stack([first, second])[None], warps[:, None])
-    both = project(terms, component.deviations, numbers.flatten(1)).view(len(terms), 2, len(draws))
-    return HALF * both[:, 0] + weight * both[:, 1]
+    for chunk in row_chunks(len(x), mixture.numbers_per_row(len(draws))):
+        results[:, chunk] = mixture.combine(partial(evaluate, chunk), warps[chunk], results[:, chunk].shape)
+    return Conditioned(mixture, units, draws, regressions, warps, results[0], results[1])
 
 
 def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Tensor) -> Tensor:
@@ -140,7 +134,7 @@ def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Te
     scored, columns = torch.cat([pool, first]).unique(return_inverse=True)
 
     def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-        scores = mixture.predictive_table(lambda part: part.log_likelihood(lower[:, None], upper[:, None]), scored, x)
+        scores = mixture.read_predictive(NoiseMap.log_likelihood, x, scored, lower, upper)
         in_pool, own = scores.nan_to_num(nan=-1e300, neginf=-1e300)[:, columns].split([len(pool), len(first)], 1)
         evidence = in_pool.logsumexp(1, keepdim=True) - math.log(len(pool))
         excess = (in_pool - evidence).expm1().clamp(min=0).cumsum(1)
@@ -158,7 +152,7 @@ def _condition_latent(
     lower: Tensor,
     upper: Tensor,
     positions: Tensor,
-) -> tuple[Tensor, Tensor]:
+) -> Tensor:
     """The change in δ(fact) that carries its prior to its posterior, and the noise that is then left.
 
     This is exact for normal noise. For other shapes the fact pulls on f by its normal score, so that an outlier
@@ -178,4 +172,4 @@ def _condition_latent(
     if (lower != upper).any():
         redrawn = truncated_normal(conditioned.noise(lower)[0], conditioned.noise(upper)[0], positions)
         noise = torch.where(is_new | (lower == upper), noise, redrawn)
-    return shift, noise
+    return torch.stack([shift, noise])

@@ -1,6 +1,6 @@
 """Several components behind one bank of draws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,10 +8,24 @@ import torch
 from torch import Tensor
 
 from ..kernels.function import KernelFunction
-from ..tensors import map_rows
-from ..warps.noise_map import NoiseMap
+from ..tensors import DTYPE, map_rows
 from .bank import split_draws
 from .component import Component
+
+
+@dataclass(frozen=True)
+class Share:
+    """The rows and columns of an (n, k) table in which a component owns some draws."""
+
+    number: int
+    component: Component
+    rows: Tensor | slice
+    columns: Tensor | slice
+
+    def of(self, table: Tensor) -> Tensor:
+        """That part of a table (n or 1, k or 1)."""
+        table = table if len(table) == 1 else table[self.rows]
+        return table if table.shape[1] == 1 else table[:, self.columns]
 
 
 @dataclass(frozen=True)
@@ -20,12 +34,6 @@ class Mixture:
 
     components: tuple[Component, ...]
     counts: tuple[int, ...]
-
-    @cached_property
-    def owners(self) -> Tensor:
-        """(BANK_SIZE + 1,) the component of each first number."""
-        owners = torch.arange(len(self.counts)).repeat_interleave(torch.tensor(self.counts))
-        return torch.cat([owners, owners[:1]])
 
     @property
     def raw_kernel(self) -> Tensor | None:
@@ -37,38 +45,60 @@ class Mixture:
         """About how many numbers are alive at once when a row is evaluated under this many draws."""
         return max(part.numbers_per_row + num_draws * part.warp.numbers_per_draw // 2 for part in self.components)
 
-    def owned(self, first: Tensor) -> Iterator[tuple[Component, Tensor]]:
-        """Each component that owns some of the first numbers (n,), with their positions."""
-        owners = self.owners[first]
+    def combine(self, evaluate: Callable[[Share], Tensor], first: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """A table of `shape` (..., n, k), each cell from the component that owns its first number (n or 1, k or 1).
+
+        This is the only place that hands draws to components. `evaluate` gives the whole of a share, though other
+        components may own some of its cells.
+        """
+        result, owners = torch.empty(shape, dtype=DTYPE), self._owners[first]
         for number, component in enumerate(self.components):
-            positions = (owners == number).nonzero()[:, 0]
-            if len(positions):
-                yield component, positions
-
-    def per_row(self, read: Callable[[NoiseMap, Tensor], Tensor], x: Tensor, values: Tensor, draws: Tensor) -> Tensor:
-        """``read(layers, values)`` for each row under its own draw."""
-
-        def chunk(x: Tensor, values: Tensor, draws: Tensor) -> Tensor:
-            result = torch.empty_like(values)
-            for component, rows in self.owned(split_draws(draws)[0]):
-                own = draws[rows, None]
-                noise_map = component.drawn_map(x[rows], own[:1] if (own == own[0]).all() else own)
-                result[rows] = read(noise_map, values[rows, None])[:, 0]
-            return result
-
-        return map_rows(chunk, self.numbers_per_row(1), x, values, draws)
-
-    def table(self, read: Callable[..., Tensor], draws: Tensor, x: Tensor, *values: Tensor) -> Tensor:
-        """``read(layers, *values)`` for every row under every draw (k,), where the values are (n, k)."""
-        result = x.new_empty(len(x), len(draws))
-        for component, columns in self.owned(split_draws(draws)[0]):
-            noise_map = component.drawn_map(x, draws[None, columns])
-            result[:, columns] = read(noise_map, *(value[:, columns] for value in values))
+            if (is_owned := owners == number).any():
+                share = Share(number, component, _positions(is_owned.any(1)), _positions(is_owned.any(0)))
+                rows, columns = share.rows, share.columns
+                cells = (
+                    ...,
+                    rows[:, None] if isinstance(rows, Tensor) and isinstance(columns, Tensor) else rows,
+                    columns,
+                )
+                values, is_own = evaluate(share), share.of(is_owned)
+                result[cells] = values if is_own.all() else torch.where(is_own, values, result[cells])
         return result
 
-    def predictive_table(self, read: Callable[[NoiseMap], Tensor], first: Tensor, x: Tensor) -> Tensor:
-        """``read(layers)`` for every row under every one of the warps `first` (k,), with δ integrated out."""
-        result = x.new_empty(len(x), len(first))
-        for component, columns in self.owned(first):
-            result[:, columns] = read(component.predictive_map(x, first[None, columns]))
-        return result
+    def read(self, read: Callable[..., Tensor], x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
+        """(n, k) ``read(noise_map, *values)`` under whole draws, at parents (n, d), or (n, k, d) with one for each.
+
+        The draws and the values broadcast to (n, k).
+        """
+        shape = len(x), max(part.shape[1] for part in (draws, *values))
+        if x.dim() == 3:
+            shape = len(x), x.shape[1]
+            pairs = (part.expand(shape).reshape(-1, 1) for part in (draws, *values))
+            return self.read(read, x.flatten(0, 1), *pairs).view(shape)
+
+        def chunk(x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
+            def evaluate(share: Share) -> Tensor:
+                return read(share.component.drawn_map(x[share.rows], share.of(draws)), *map(share.of, values))
+
+            draws = draws[:1] if (draws == draws[:1]).all() else draws
+            return self.combine(evaluate, split_draws(draws)[0], (len(x), shape[1]))
+
+        return map_rows(chunk, self.numbers_per_row(shape[1]), x, draws, *values)
+
+    def read_predictive(self, read: Callable[..., Tensor], x: Tensor, first: Tensor, *values: Tensor) -> Tensor:
+        """(n, k) ``read(noise_map, *values)`` under the warps `first` (k,), with δ integrated out. Values are (n,)."""
+
+        def evaluate(share: Share) -> Tensor:
+            return read(share.component.predictive_map(x, share.of(first[None])), *(own[:, None] for own in values))
+
+        return self.combine(evaluate, first[None], (len(x), len(first)))
+
+    @cached_property
+    def _owners(self) -> Tensor:
+        """(BANK_SIZE + 1,) the component of each first number."""
+        owners = torch.arange(len(self.counts)).repeat_interleave(torch.tensor(self.counts))
+        return torch.cat([owners, owners[:1]])
+
+
+def _positions(is_chosen: Tensor) -> Tensor | slice:
+    return slice(None) if is_chosen.all() else is_chosen.nonzero()[:, 0]

@@ -1,14 +1,13 @@
 """Abduction of a draw: pick, for each row, a whole mechanism in proportion to how well it explains the row."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..tensors import map_rows, project
 from .bank import BANK_SIZE, HALF
-from .mixture import Mixture
+from .mixture import Mixture, Share
 
 # Most rows fit most draws, so a few candidates do. A row moves on to more while its effective sample size is below
 # the second figure.
@@ -22,39 +21,29 @@ def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, unifor
     terms = [component.terms(x) for component in mixture.components]
     variances = [part.deviation_variances(own) for part, own in zip(mixture.components, terms, strict=True)]
 
-    def score_first(rows: Tensor, candidates: Tensor) -> Tensor:
-        scores = x.new_empty(len(rows), candidates.shape[1])
-        for number, component in enumerate(mixture.components):
-            is_owned = mixture.owners[candidates] == number
-            columns = is_owned.any(0)
-            if not columns.any():
-                continue
-            own, own_terms = candidates[:, columns], terms[number][rows]
+    def score_first(facts: Tensor, candidates: Tensor) -> Tensor:
+        def evaluate(share: Share) -> Tensor:
+            component, rows, own = share.component, facts[share.rows], share.of(candidates)
+            own_terms = terms[share.number][rows]
             location = project(own_terms, component.first_halves, own)
             if short:
-                noise_map = component.noise_map(
-                    x[rows], location + (1 - HALF) * project(own_terms, component.deviations, own), own
-                )
-            else:
-                variance = component.by_group(variances[number][rows], own)
-                noise_map = component.noise_map(x[rows], location, own).widened(variance / 2)
-            own_scores = noise_map.log_likelihood(lower[rows, None], upper[rows, None])
-            scores[:, columns] = torch.where(is_owned[:, columns], own_scores, scores[:, columns])
-        return scores
+                location += (1 - HALF) * project(own_terms, component.deviations, own)
+            noise_map = component.noise_map(x[rows], location, own)
+            if not short:
+                noise_map = noise_map.widened(component.by_group(variances[share.number][rows], own) / 2)
+            return noise_map.log_likelihood(lower[rows, None], upper[rows, None])
 
-    def score_second(rows: Tensor, candidates: Tensor) -> Tensor:
-        scores = x.new_empty(len(rows), candidates.shape[1])
-        for number, component in enumerate(mixture.components):
-            is_owned = mixture.owners[first[rows]] == number
-            own = rows[is_owned]
-            if not len(own):
-                continue
-            own_terms, own_first = terms[number][own], first[own, None]
-            noise_map = component.noise_map(x[own], project(own_terms, component.first_halves, own_first), own_first)
-            second = component.beside(candidates[is_owned] if len(candidates) > 1 else candidates, own_first)
-            shifts = project(own_terms, component.deviations, second)
-            noise_map = replace(noise_map, location=noise_map.location + HALF * shifts)
-            scores[is_owned] = noise_map.log_likelihood(lower[own, None], upper[own, None])
+        return mixture.combine(evaluate, candidates, (len(facts), candidates.shape[1]))
+
+    def score_second(facts: Tensor, candidates: Tensor) -> Tensor:
+        def evaluate(share: Share) -> Tensor:
+            component, rows = share.component, facts[share.rows]
+            own_terms, own = terms[share.number][rows], first[rows, None]
+            shifts = project(own_terms, component.deviations, component.beside(share.of(candidates), own))
+            location = project(own_terms, component.first_halves, own) + HALF * shifts
+            return component.noise_map(x[rows], location, own).log_likelihood(lower[rows, None], upper[rows, None])
+
+        scores = mixture.combine(evaluate, first[facts, None], (len(facts), candidates.shape[1]))
         # A second number of zero marks a short draw.
         return scores.masked_fill_(candidates == 0, -torch.inf)
 

@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dowhy_bwgp.arrays import row_chunks
+
 from ..draws.bank import NUM_WARPS, balanced_normals, groups_of
 from ..observations import Observations
-from ..tensors import DTYPE, antithetic_normals, inverse_root, row_chunks
+from ..tensors import DTYPE, antithetic_normals, inverse_root
 from ..terms.dictionary import Dictionary, Product
 from ..terms.function import TermFunction
 from ..terms.prior import StructureDraw, TermPrior

@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from dowhy_bwgp.arrays import row_chunks
+
 from ..kernels.basis import Basis
 from ..normal import log_normal_density
 from ..observations import Observations
-from ..tensors import project, row_chunks
+from ..tensors import project
 from ..terms.dictionary import Dictionary
 from ..warps.noise_map import NoiseMap, log_likelihood
 from ..warps.structured import StructuredWarp

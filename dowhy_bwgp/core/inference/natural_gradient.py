@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..priors import TYPICAL_SPREAD
 from ..tensors import antithetic_normals, inverse_root
 from .curvature import DesignMatrix, Expansion, expand
 
 _POOL = 64
-_TYPICAL_SPREAD = 2.0
 _MAX_LOG_STEP = 1.0
 
 
@@ -121,8 +121,8 @@ def _update_spreads(mean: Tensor, root: Tensor, prior: WeightPrior) -> tuple[Wei
     pull, push = energy[groups], freedom[groups]
     ratio = torch.where(
         prior.is_sparse[is_learnt],
-        (pull + 0.05) / (4 * push + spread / _TYPICAL_SPREAD),
-        (pull + 1) / (push + spread / _TYPICAL_SPREAD),
+        (pull + 0.05) / (4 * push + spread / TYPICAL_SPREAD),
+        (pull + 1) / (push + spread / TYPICAL_SPREAD),
     )
     updated = prior.spread.masked_scatter(is_learnt, spread * ratio.clamp(0.25, 9).sqrt())
     return replace(prior, spread=updated), freedom

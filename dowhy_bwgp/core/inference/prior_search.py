@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 
 from ..draws.mixture import Mixture
+from ..kernels.family import KernelFamily
 from ..kernels.prior import KernelPrior
-from ..kernels.tuning import KernelTuner
 from ..observations import Observations
 from ..settings import Settings
 from ..terms.catalogue import Catalogue
@@ -38,8 +38,8 @@ def fit_warps(
     early = [size for size in sizes if size <= _RIVAL_ROWS]
 
     def kernel_prior() -> KernelPrior:
-        tuner, raw = KernelTuner(settings, weighted), previous.raw_kernel if previous else None
-        return KernelPrior(tuner, tuner.initial if raw is None else raw, is_rival=settings.has_terms)
+        family, raw = KernelFamily(settings, weighted), previous.raw_kernel if previous else None
+        return KernelPrior(family, family.initial if raw is None else raw, is_rival=settings.has_terms)
 
     prior = TermPrior.of_lines(Catalogue(weighted), seed) if settings.has_terms else kernel_prior()
     first = WarpSearch.begin(data, sizes[0], settings, prior, generator)

@@ -12,15 +12,15 @@ from ..draws.component import Component
 from ..kernels.basis import Basis
 from ..kernels.function import KernelFunction
 from ..kernels.prior import KernelPrior
-from ..kernels.tuning import MIN_NOISE_VARIANCE
 from ..observations import Observations
+from ..priors import DRIFT_MEAN, FIXED_SPREADS, MIN_NOISE_VARIANCE
 from ..settings import Settings
 from ..tensors import DTYPE, antithetic_normals
 from ..terms.dictionary import Dictionary
 from ..terms.function import TermFunction
 from ..terms.prior import TermPrior
 from ..warps.design import with_drifts
-from ..warps.structured import BEYOND, HEAPS, LEVEL, LINK, SHAPE, StructuredWarp
+from ..warps.structured import BEYOND, LEVEL, SHAPE, StructuredWarp
 from ..warps.tails import Tails
 from .averaging import average, num_structures
 from .closed_form import known_noise, regress
@@ -30,10 +30,7 @@ from .natural_gradient import Approximation, WeightPrior, ascend
 
 _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
-# The prior spread of a log noise scale that is known, or that the rows cannot tell.
-FIXED_LEVEL = 1e-3
 _FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
-_FIXED_SPREADS = {LINK: 3.0, HEAPS: 0.7}
 
 
 @dataclass(frozen=True)
@@ -151,7 +148,7 @@ class WarpFitter:
         normals = antithetic_normals(2 * min(max(8000 // len(self.data), 2), 32), design.size, self.generator)
         evidence = (
             float(approximation.log_joint_over_q(design, normals).mean())
-            + start.prior.log_odds(basis, design.features, self.data.weights * start.precision)
+            + start.prior.log_odds(basis, self.data.x, design.features, self.data.weights * start.precision)
             - 0.5 * float(approximation.freedom.clamp(max=1).sum())
         )
         evidence = evidence if math.isfinite(evidence) else -math.inf
@@ -173,10 +170,9 @@ class WarpFitter:
             if block.name == LEVEL:
                 prior.mean[span], prior.spread[span] = self.level
             elif block.name == BEYOND:
-                # A trend in the noise is likelier to run on than to turn back.
-                mean[span] = prior.mean[span] = 0.5
-            elif block.name in _FIXED_SPREADS:
-                prior.spread[span] = _FIXED_SPREADS[block.name]
+                mean[span] = prior.mean[span] = DRIFT_MEAN
+            elif block.name in FIXED_SPREADS:
+                prior.spread[span] = FIXED_SPREADS[block.name]
             else:
                 prior.spread[span] = start.spreads.get(block.name, _INITIAL_SPREAD)
                 prior.groups[span] = block.groups + prior.groups.max() + 1

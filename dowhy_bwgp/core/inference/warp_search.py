@@ -8,18 +8,18 @@ import torch
 from ..draws.mixture import Mixture
 from ..kernels.prior import KernelPrior
 from ..observations import Observations, tamed
+from ..priors import FIXED_LEVEL, FREE_LEVEL, INTERVAL_LEVEL, PART_LOG_ODDS
 from ..settings import Settings
 from ..terms.axes import compressed_parents
 from ..terms.prior import TermPrior
 from ..warps.design import design_warp
 from ..warps.structured import HEAPS, LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
 from .closed_form import known_noise, regress
-from .warp_fit import FIXED_LEVEL, Start, WarpFit, WarpFitter
+from .warp_fit import Start, WarpFit, WarpFitter
 
 Parts = tuple[str, ...]
 
 _ALL_PARTS = (HEAPS, OUTER, SCALE, SHAPE, VARYING_SHAPE)
-_LOG_PRIOR = {HEAPS: 0.0, OUTER: -1.5, SCALE: -1.0, SHAPE: -1.0, VARYING_SHAPE: -2.0}
 SMALLEST_SHARE = 0.03
 _NO_NOISE = 1e-7
 # Up to this many cut points, the target is a scale whose levels need not be evenly spaced.
@@ -157,11 +157,11 @@ def _gaussian_start(
     prior, noise_variance = prior.first_fit(data, targets, known)
     if known is None:
         noise_variance += data.unseen_variance * min(1.0, noise_variance / max(float(targets.var()), 1e-300))
-    level = (0.5 * math.log(noise_variance), 3.0 if known is None else FIXED_LEVEL)
+    level = (0.5 * math.log(noise_variance), FREE_LEVEL if known is None else FIXED_LEVEL)
     if not data.exact.any() and known is None:
         # Intervals say little about the noise when they are wide, and one cut point says nothing.
         noise_variance = max(noise_variance, 0.1 if len(data.cut_points) == 1 else 1e-3)
-        level = (0.5 * math.log(noise_variance), FIXED_LEVEL if len(data.cut_points) == 1 else 1.0)
+        level = (0.5 * math.log(noise_variance), FIXED_LEVEL if len(data.cut_points) == 1 else INTERVAL_LEVEL)
     elif noise_variance < _NO_NOISE:
         level = (level[0], FIXED_LEVEL)
     precision = 1 / data.variances(noise_variance)
@@ -176,7 +176,7 @@ def _ordered(parts: set[str]) -> Parts:
 
 
 def _log_posterior(fit: WarpFit) -> float:
-    return fit.log_evidence + sum(_LOG_PRIOR[part] for part in fit.warp.parts)
+    return fit.log_evidence + sum(PART_LOG_ODDS[part] for part in fit.warp.parts)
 
 
 def _leaders(fits: list[WarpFit]) -> list[WarpFit]:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import torch
-from scipy.linalg import lapack
 from torch import Tensor
 
-from ..tensors import DTYPE, map_rows
+from ..tensors import DTYPE, map_rows, pivoted_cholesky
 from .spec import KernelSpec
 
 _MAX_CANDIDATES = 3000
@@ -77,10 +76,7 @@ def select_basis(kernel: KernelSpec, x: Tensor, precision: Tensor, tolerance: fl
     x, weight = x[candidates], (precision[candidates] * num_rows / len(candidates)).sqrt()
     gram = kernel.nonlinear(x, x).mul_(weight).mul_(weight[:, None])
     total = gram.trace()
-    smallest_pivot = max(tolerance / len(x), 1e-12 * float(gram.diagonal().max()))
-    columns, pivots, rank, _ = lapack.dpstrf(gram.numpy(), tol=smallest_pivot, lower=True)
-    columns = torch.from_numpy(columns[:, : min(max(rank, 1), max_anchors)]).tril()
-    count = min(1 + int((total - columns.square().sum(0).cumsum(0) > tolerance).sum()), columns.shape[1])
-    chosen = torch.from_numpy(pivots[:count]).long() - 1
-    factor = columns[:count, :count] / weight[chosen, None] if rank else kernel.nonlinear(x[chosen], x[chosen]).sqrt()
-    return Basis(kernel, x[chosen], factor.contiguous())
+    largest = float(gram.diagonal().max())
+    pivots, columns = pivoted_cholesky(gram, min(max(tolerance / len(x), 1e-12 * largest), largest / 2))
+    count = min(1 + int((total - columns.square().sum(0).cumsum(0) > tolerance).sum()), len(pivots), max_anchors)
+    return Basis(kernel, x[pivots[:count]], (columns[:count, :count] / weight[pivots[:count], None]).contiguous())

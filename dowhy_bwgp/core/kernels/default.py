@@ -7,6 +7,15 @@ import torch
 from gpytorch import constraints, kernels, priors
 
 from ..observations import Observations
+from ..priors import (
+    LINEAR_SPREAD,
+    LINEAR_VARIANCE,
+    MATERN_LENGTH_SPREAD,
+    MATERN_LENGTHS,
+    MATERN_VARIANCE_SPREAD,
+    MATERN_VARIANCES,
+    POOLED_VARIANCE,
+)
 
 _SECOND_TERM_ROWS = 600
 
@@ -27,12 +36,16 @@ def default_kernel(data: Observations) -> kernels.Kernel:
     def logarithmic() -> constraints.Interval:
         return constraints.Positive(transform=torch.exp, inv_transform=torch.log)
 
-    def matern(variance: float, length: float) -> kernels.Kernel:
+    def matern(number: int) -> kernels.Kernel:
+        variance, length = MATERN_VARIANCES[number], MATERN_LENGTHS[number] * math.sqrt(num_varying)
         base = kernels.MaternKernel(
-            nu=2.5, lengthscale_prior=around(length, 1.2), lengthscale_constraint=logarithmic(), **columns
+            nu=2.5,
+            lengthscale_prior=around(length, MATERN_LENGTH_SPREAD),
+            lengthscale_constraint=logarithmic(),
+            **columns,
         )
         scaled = kernels.ScaleKernel(
-            base, outputscale_prior=around(variance, 2.3), outputscale_constraint=logarithmic()
+            base, outputscale_prior=around(variance, MATERN_VARIANCE_SPREAD), outputscale_constraint=logarithmic()
         )
         scaled.double()
         base.lengthscale, scaled.outputscale = length, 3 * variance
@@ -40,14 +53,14 @@ def default_kernel(data: Observations) -> kernels.Kernel:
 
     def linear(variance: float, **options: Any) -> kernels.Kernel:
         kernel = kernels.LinearKernel(
-            variance_prior=around(variance, 2.0), variance_constraint=logarithmic(), **options
+            variance_prior=around(variance, LINEAR_SPREAD), variance_constraint=logarithmic(), **options
         )
         kernel.double().variance = variance
         return kernel
 
-    parts = [linear(0.3 / num_varying, **columns), matern(0.1, 2 * math.sqrt(num_varying))] if free else []
+    parts = [linear(LINEAR_VARIANCE / num_varying, **columns), matern(0)] if free else []
     if num_varying > 1 and len(data) > _SECOND_TERM_ROWS:
-        parts.append(matern(0.01, math.sqrt(num_varying)))
+        parts.append(matern(1))
     if data.pooled:
-        parts.append(linear(0.05, active_dims=data.pooled))
+        parts.append(linear(POOLED_VARIANCE, active_dims=data.pooled))
     return kernels.AdditiveKernel(*parts)

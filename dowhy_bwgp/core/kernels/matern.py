@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,6 +31,10 @@ class Matern:
         distance = square.mul_(2 * self.smoothness).sqrt()
         polynomial = torch.add(distance, square, alpha=1 / 3 if self.smoothness == 2.5 else 0).add_(1)
         return distance.neg_().exp_().mul_(polynomial).mul_(self.variance)
+
+    def between(self, a: Tensor, b: Tensor) -> Tensor:
+        """The matrix between points (n,) and (m,) on a line."""
+        return self(a[:, None], b[:, None])
 
     def derivative(self, x: Tensor) -> Tensor:
         """The derivative of the matrix at x in the squared scaled distance."""
@@ -64,3 +69,8 @@ class Matern:
         frequencies = torch.zeros(count, len(active), dtype=DTYPE)
         frequencies[:, active] = torch.from_numpy(radii[:, None] * directions)
         return frequencies * self.inverse_lengths, torch.from_numpy(np.sqrt(-np.diff(tail_mass) * self.variance))
+
+
+def matern_amplitudes(frequencies: Any, smoothness: float) -> Any:
+    """The root of the spectrum on a line, (1 + ω²/2ν)^-(2ν + 1)/4, for frequencies ω in inverse lengths."""
+    return (1 + frequencies**2 / (2 * smoothness)) ** (-(2 * smoothness + 1) / 4)

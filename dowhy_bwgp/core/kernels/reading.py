@@ -35,12 +35,6 @@ def read_kernel(kernel: kernels.Kernel, num_parents: int, constant: float) -> tu
     return spec, torch.cat(numbers)
 
 
-def has_general_terms(kernel: kernels.Kernel, num_parents: int) -> bool:
-    """Whether the kernel is more than a sum of scaled linear, RBF and Matérn kernels."""
-    kinds = {type(part) for part, _, _ in components(kernel, torch.arange(num_parents))}
-    return not kinds <= {kernels.LinearKernel, kernels.RBFKernel, kernels.MaternKernel}
-
-
 def components(
     kernel: kernels.Kernel, columns: Tensor, split_products: bool = False, narrow: bool = True
 ) -> Iterator[tuple[kernels.Kernel, Tensor, Tensor]]:

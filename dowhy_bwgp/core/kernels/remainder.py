@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import torch
 from scipy import optimize
-from scipy.linalg import lapack
 from torch import Tensor
 
+from ..tensors import pivoted_cholesky
 from .basis import Basis
 
 _NUM_CANDIDATE_ANCHORS = 1000
@@ -112,10 +112,9 @@ def _with_further_anchors(basis: Basis, root: Tensor, rng: np.random.Generator) 
     remainder = basis.remainder_covariance(x, x, features, features) * weight * weight[:, None]
     if not (remainder.diagonal() > _NEGLIGIBLE_SHARE).any():
         return basis
-    columns, pivots, rank, _ = lapack.dpstrf(remainder.numpy(), tol=_NEGLIGIBLE_SHARE, lower=True)
-    count = min(rank, _MAX_FURTHER_ANCHORS)
-    chosen = torch.from_numpy(pivots[:count]).long() - 1
-    factor = torch.block_diag(basis.factor, torch.from_numpy(columns[:count, :count]).tril() / weight[chosen, None])
+    pivots, columns = pivoted_cholesky(remainder, _NEGLIGIBLE_SHARE)
+    chosen = pivots[:_MAX_FURTHER_ANCHORS]
+    factor = torch.block_diag(basis.factor, columns[: len(chosen), : len(chosen)] / weight[chosen, None])
     factor[len(basis.anchors) :, : len(basis.anchors)] = features[chosen, basis.num_trend :]
     return Basis(basis.kernel, torch.cat([basis.anchors, x[chosen]]), factor)
 

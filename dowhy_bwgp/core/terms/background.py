@@ -5,12 +5,14 @@ from itertools import combinations, product
 
 import numpy as np
 
+from ..priors import SLIGHT_CURVES, SLIGHT_INTERACTIONS, SLIGHT_MODIFIERS
 from .catalogue import MAX_DEGREE, Catalogue
 from .chain import Chain, Choice
 from .dictionary import Product
+from .regression import Regression
 from .structure import Term
 
-_MAX_PARENTS, _MAX_FLAGS, _MAX_MODIFIERS = 16, 2, 12
+_MAX_PARENTS, _MAX_MODIFIERS = 16, 12
 
 
 class Background:
@@ -21,8 +23,8 @@ class Background:
     structure, and do not act back on it: a dense term would hide the sparse ones from the sampler.
     """
 
-    def __init__(self, catalogue: Catalogue, relevance: dict[int, float]) -> None:
-        ranked = sorted(relevance, key=lambda parent: -relevance[parent])
+    def __init__(self, catalogue: Catalogue, fit: Regression) -> None:
+        ranked, relevance = fit.ranked, fit.relevance
         leaders = ranked[:_MAX_PARENTS]
         total, factor = math.hypot(*relevance.values()), catalogue.polynomial
         degrees = {parent: range(1, min(catalogue.num_values(parent), MAX_DEGREE + 1)) for parent in relevance}
@@ -39,18 +41,17 @@ class Background:
             pairs[tuple(factor(j, 1) for j in trio)] = math.prod(relevance[j] for j in trio) / total
         self.terms: list[Term] = []
         self._priors: list[tuple[float, bool]] = []
-        self._add(curves, 30, 0.1 * total)
-        self._add(pairs, 40, 0.15 * total)
-        for flag in [parent for parent in leaders if catalogue.num_values(parent) == 2][:_MAX_FLAGS]:
+        self._add(curves, 30, SLIGHT_CURVES * total)
+        self._add(pairs, 40, SLIGHT_INTERACTIONS * total)
+        for flag in catalogue.leading_flags(leaders):
             others = [parent for parent in ranked if parent != flag]
             # An effect often varies with a few parents and not with the rest, so the leaders each have an amplitude.
             for group in [*([parent] for parent in others[:_MAX_MODIFIERS]), others[_MAX_MODIFIERS:]]:
                 modifiers: dict[Product, float] = {
                     (factor(flag, 1), factor(j, k)): 0.6**k for j in group for k in degrees[j][:4]
                 }
-                self._add(
-                    modifiers, 64, 0.3 * relevance[flag] * math.sqrt(len(group) / max(len(others), 1)), may_vanish=True
-                )
+                scale = SLIGHT_MODIFIERS * relevance[flag] * math.sqrt(len(group) / max(len(others), 1))
+                self._add(modifiers, 64, scale, may_vanish=True)
         self._chosen: list[Choice] = []
 
     def draw(self, chain: Chain) -> list[Choice]:

@@ -7,15 +7,10 @@ import numpy as np
 
 from dowhy_bwgp.arrays import Floats
 
+from ..priors import CONSTANT_RATES, CONSTANT_VARIANCE, COURSE_CHANGE, COURSE_CHANGE_CHANCE
 from .catalogue import Catalogue
 from .dictionary import Axis, Factor, Family, Product
 from .structure import Structure
-
-# On [-1, 1] the parabola t² has a spread of 0.3. Had it gone straight on from there, it would be 1 lower at t = 2. So
-# much may a curve change course over half a range, nine times in ten.
-_COURSE_CHANGE = 1 / 0.3 / 1.645
-# Nothing tells what change in a constant is a large one, so the doubt grows with its log, from a thousandth to all.
-_CONSTANT_RATES, _CONSTANT_VARIANCE = (4.0, 100.0, 2500.0), 2.0
 
 
 def unseen_variances(
@@ -31,12 +26,12 @@ def unseen_variances(
     One that runs straight up to their edge stays straight. `values` holds each product at the catalogue's sample.
     """
     variances: dict[Product, float] = {
-        (Factor(Family.SIGMOID, Axis((parent,)), rate),): _CONSTANT_VARIANCE
+        (Factor(Family.SIGMOID, Axis((parent,)), rate),): CONSTANT_VARIANCE
         for parent in catalogue.constants
-        for rate in _CONSTANT_RATES
+        for rate in CONSTANT_RATES
     }
     for parent, part in _curved_parts(catalogue, structure, weights, values).items():
-        if catalogue.num_values(parent) > 2 and generator.random() < 0.5:
+        if catalogue.num_values(parent) > 2 and generator.random() < COURSE_CHANGE_CHANCE:
             coordinate = catalogue.coordinates[parent][-1]
             line = coordinate.at(catalogue.sample)
             for edge, side in ((coordinate.values[-1], 1), (coordinate.values[0], -1)):
@@ -44,7 +39,7 @@ def unseen_variances(
                 # Half of a parabola has a quarter of its bend.
                 bend = min(_bend(line, part), 4 * _bend(line[is_near], part[is_near]))
                 ramp = Factor(Family.RAMP, coordinate.axis, rate, -rate * edge)
-                variances[(ramp,)] = (_COURSE_CHANGE * bend) ** 2 + 1e-20
+                variances[(ramp,)] = (COURSE_CHANGE * bend) ** 2 + 1e-20
     for number, (coordinate, *_) in enumerate(catalogue.coordinates.values(), start=1):
         if len(coordinate.distinct) == 2:
             # Two doses cannot show a curve.

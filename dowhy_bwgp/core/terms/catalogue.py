@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from ..kernels.matern import matern_amplitudes
 from ..observations import Observations
+from ..priors import CYCLE_NATS, FLAGS_COUNT, PARENTS_COUNT
 from .axes import Coordinate, coordinates_of
 from .dictionary import Axis, Dictionary, Factor, Family, Product
 from .structure import Form, Site, Term
@@ -40,12 +42,16 @@ class Catalogue:
     def num_values(self, parent: int) -> int:
         return len(self.coordinates[parent][0].distinct)
 
+    def leading_flags(self, ranked: list[int]) -> list[int]:
+        """The first two of these parents that have two values."""
+        return [parent for parent in ranked if self.num_values(parent) == 2][:2]
+
     @cached_property
     def pseudo_counts(self) -> dict[int, float]:
-        """Each parent's weight in the urn. A flag has no curve to raise it, yet its effect is the likeliest to vary."""
+        """Each parent's weight in the urn."""
         flags = {parent for parent in self.coordinates if self.num_values(parent) == 2}
-        each = min(1.0, 4 / len(self.coordinates))
-        return {parent: each + (3 / len(flags) if parent in flags else 0) for parent in self.coordinates}
+        each = min(1.0, PARENTS_COUNT / len(self.coordinates))
+        return {parent: each + (FLAGS_COUNT / len(flags) if parent in flags else 0) for parent in self.coordinates}
 
     @cached_property
     def partners(self) -> dict[int, tuple[int, float]]:
@@ -155,7 +161,7 @@ def _curves(coordinate: Coordinate, lengths: Sequence[float], size: int, mass: f
     start = float(coordinate.values[0]) - _MARGIN * span
     frequencies = np.arange(1, size + 1) * math.pi / ((1 + 2 * _MARGIN) * span)
     products = tuple((Factor(Family.COSINE, axis, rate, -rate * start - math.pi / 2),) for rate in frequencies.tolist())
-    profiles = [tuple(((1 + (frequencies * span * length) ** 2 / 5) ** -1.5).tolist()) for length in lengths]
+    profiles = [tuple(matern_amplitudes(frequencies * span * length, 2.5).tolist()) for length in lengths]
     return [Term(axis.parents, (Form.CURVE,), products, own, math.log(mass / len(lengths))) for own in profiles]
 
 
@@ -209,8 +215,12 @@ def _terms_along(coordinate: Coordinate) -> list[Term]:
     terms += map(_loosened, shapes + _growth(coordinate, (1.5, 2.5, 4.0, 6.0)))
     terms += _curves(coordinate, (1.0, 0.5, 0.28), 16, 0.7) + _curves(coordinate, (0.15, 0.08), 40, 0.3)
     if num_values > 10 and not is_compressed:
-        # The number of cycles has a log-uniform prior over five nats. Faster waves are found by a scan.
-        terms += [wave for cycles in np.arange(0.7, 3.2, 0.17) for wave in waves(coordinate, cycles, 0.17 / cycles / 5)]
+        # Faster waves are found by a scan.
+        terms += [
+            wave
+            for cycles in np.arange(0.7, 3.2, 0.17)
+            for wave in waves(coordinate, cycles, 0.17 / cycles / CYCLE_NATS)
+        ]
     return terms
 
 

@@ -9,7 +9,15 @@ import numpy as np
 
 from dowhy_bwgp.arrays import Floats
 
-from ..kernels.tuning import MIN_NOISE_VARIANCE
+from ..priors import (
+    FLAG_FLOOR,
+    LARGE_LINES_COUNT,
+    LINE_FLOOR,
+    MIN_NOISE_VARIANCE,
+    NOISE_PRIOR_VARIANCE,
+    SMALL_LINES_COUNT,
+    amplitude_masses,
+)
 from .catalogue import Catalogue
 from .pool import Pool, PooledTerm, Solution
 from .regression import Evidence
@@ -17,9 +25,6 @@ from .structure import Site, Structure, Term, Urns
 
 _LEAST_VISITS = 6
 _CLOSE = 0.7
-# A line's prior spread is at least so many standard errors, so that no effect is ever known to be absent. A parent
-# with two values may well be the treatment, so its effect is hardly shrunk at all.
-_LINE_FLOOR, _FLAG_FLOOR = 1.0, 3.0
 # Where the rows leave no residuals, ever more terms would chase rounding error.
 _MAX_FEATURES, _MAX_PER_SITE = 500, 8
 
@@ -55,13 +60,13 @@ class Chain:
         ]
         error, largest = evidence.error(noise), 3 * max(1.0, float(evidence.targets.std()))
         self.amplitudes = largest / 2.0 ** np.arange(max(4, int(math.log2(largest / error)) + 2))
-        masses = 1 / (1 + self.amplitudes**2) / (1 + np.sqrt(0.1 / self.amplitudes))
-        self.log_masses = np.log(masses / masses.sum())
-        floors = [_FLAG_FLOOR if catalogue.num_values(parent) == 2 else _LINE_FLOOR for parent in catalogue.coordinates]
+        masses = amplitude_masses(self.amplitudes)
+        self.log_masses = np.log(masses)
+        floors = [FLAG_FLOOR if catalogue.num_values(parent) == 2 else LINE_FLOOR for parent in catalogue.coordinates]
         correlations = np.array([correlation for _, correlation in catalogue.partners.values()])
         errors = error / np.sqrt((1 - correlations**2).clip(min=0.03))
         self._floors = np.minimum(errors * floors, 1.0) / self.pool.line_sizes[: self._num_parents]
-        self._line_shares = self._line_counts = np.append(3 * masses / masses.sum(), 1.8)
+        self._line_shares = self._line_counts = np.append(LARGE_LINES_COUNT * masses, SMALL_LINES_COUNT)
         self._solution: Solution | None = None
 
     def structure(self, extra: Sequence[Choice] = (), log_odds: float = 0.0) -> Structure:
@@ -178,11 +183,11 @@ class Chain:
         return np.asarray(log_odds[:, None] + self.log_masses)
 
     def _draw_noise(self, misfit: float) -> None:
-        """The noise's standard deviation has a half-normal prior, so that a few rows cannot talk it down to zero."""
+        """A Metropolis step: propose misfit / χ², as under a flat prior on σ, and weigh it by the real prior."""
         proposal = max(misfit / self._generator.chisquare(max(self._evidence.count - 1, 1)), self._least_noise)
         variance = self._evidence.count * self._evidence.error(1.0) ** 2
         # Remote targets are far more spread than the unit, and so may their noise be.
-        prior_variance = 2 * max(1.0, float(self._evidence.targets.var()))
+        prior_variance = NOISE_PRIOR_VARIANCE * max(1.0, float(self._evidence.targets.var()))
         if self._generator.exponential() > 0.5 * (proposal - self.noise) * variance / prior_variance:
             self.noise = proposal
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dowhy_bwgp.arrays import Flags, Floats, Indices
+from dowhy_bwgp.arrays import Flags, Floats, Indices, row_chunks
 
-from ..tensors import row_chunks
 from .catalogue import Catalogue
 from .dictionary import Product
 from .regression import Evidence, cholesky, solve_lower

@@ -70,7 +70,7 @@ class TermPrior:
         spreads = torch.tensor(list(variances.values()), dtype=x.dtype).sqrt()
         return replace(self.catalogue.dictionary(list(variances)), gains=spreads)
 
-    def log_odds(self, basis: object, features: Tensor, precision: Tensor) -> float:
+    def log_odds(self, basis: object, x: Tensor, features: Tensor, precision: Tensor) -> float:
         return self.structure.log_odds
 
     def learns_noise(self, data: Observations) -> bool:
@@ -81,7 +81,7 @@ class TermPrior:
         """Draws from the posterior over structures. Their noise factors are relative to this structure's."""
         evidence = _evidence(data, targets, variances, self.learns_noise(data))
         fit = Regression(self.catalogue, self.structure, evidence, 1.0)
-        background = Background(self.catalogue, fit.relevance)
+        background = Background(self.catalogue, fit)
         terms = propose(self.catalogue, self.structure, fit) + background.terms
         chain = Chain(self.catalogue, evidence, self.structure, terms, 1.0, self.generator)
         own_noise = chain.expected_noise() if evidence.learns_noise else 1.0

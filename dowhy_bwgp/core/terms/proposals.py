@@ -8,6 +8,7 @@ import numpy as np
 
 from dowhy_bwgp.arrays import Floats
 
+from ..priors import CYCLE_NATS
 from .catalogue import Catalogue, atom, times, waves
 from .dictionary import Factor, Family, evaluate
 from .regression import Regression
@@ -103,7 +104,7 @@ def _waves(catalogue: Catalogue, parent: int, fit: Regression, residuals: Floats
     best = int(power.argmax())
     if power[best] <= _LEAST_POWER * (pulls @ pulls):
         return []
-    return waves(coordinate, float(cycles[best]), 0.5 / cycles[best] / 5, drifts=(0.1, 0.25, 0.6, 1.5, 4.0))
+    return waves(coordinate, float(cycles[best]), 0.5 / cycles[best] / CYCLE_NATS, drifts=(0.1, 0.25, 0.6, 1.5, 4.0))
 
 
 def _interactions(catalogue: Catalogue, structure: Structure, fit: Regression, factors: Floats) -> list[Term]:

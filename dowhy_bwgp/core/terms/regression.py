@@ -54,6 +54,7 @@ class Regression:
     Attributes:
         parts: What each further term adds to the mean.
         relevance: By parent, the standard deviation of all that it adds to the mean, plus a standard error.
+        ranked: The parents, the most relevant first.
     """
 
     def __init__(self, catalogue: Catalogue, structure: Structure, evidence: Evidence, noise_factor: float) -> None:
@@ -73,6 +74,7 @@ class Regression:
             for parent in term.site:
                 totals[parent] += part
         self.relevance = {parent: float(own.std()) + evidence.error(noise_factor) for parent, own in totals.items()}
+        self.ranked = sorted(totals, key=lambda parent: -self.relevance[parent])
 
     def unexplained(self, values: Floats) -> Floats:
         """For columns (n, k), vectors whose inner products are theirs under the targets' inverse covariance."""

@@ -14,7 +14,7 @@ from .dictionary import Axis, Factor, Family, Product, evaluate
 from .regression import Regression
 from .structure import FORMS, RIDGES, Form, Term
 
-_MAX_PARENTS, _MAX_FLAGS, _MAX_STEPS = 32, 2, 15
+_MAX_PARENTS, _MAX_STEPS = 32, 15
 # In nats: what a first guess must gain to be worth refining.
 _LEAST_GAIN = 4.0
 # The rates of the first guesses, for a sum with unit spread.
@@ -35,8 +35,8 @@ class _Ridge:
 
 def new_ridges(catalogue: Catalogue, fit: Regression) -> list[Term]:
     """The ridge that best explains the residuals, if one is promising, and each flag's product with all the lines."""
-    leaders = sorted(fit.relevance, key=lambda parent: -fit.relevance[parent])[:_MAX_PARENTS]
-    flags = [parent for parent in leaders if catalogue.num_values(parent) == 2][:_MAX_FLAGS]
+    leaders = fit.ranked[:_MAX_PARENTS]
+    flags = catalogue.leading_flags(leaders)
     terms = [_sloped(catalogue, fit, flag, leaders) for flag in flags if len(leaders) > 3]
     # A parent that spans decades would carry the sum, and the curve with it, far beyond anything seen.
     summands = [parent for parent in leaders if not catalogue.coordinates[parent][-1].axis.is_compressed]

@@ -11,6 +11,7 @@ import numpy as np
 
 from dowhy_bwgp.arrays import Floats
 
+from ..priors import COUNT_RATIO, COUNT_SHAPE, FORM_COUNTS, ORDER_COUNTS
 from .dictionary import Family, Product
 
 Site = tuple[int, ...]
@@ -30,14 +31,6 @@ class Form(IntEnum):
     CURVE = 6
     WAVE = 7
     FLAG = 8
-
-
-# Pseudo-counts of the forms but FLAG, for terms of one parent and for those of several.
-_FORM_COUNTS = 0.7 * np.array([[1, 1, 1, 1, 1, 0.5, 2, 0.7], [3, 1, 1, 1, 1, 0.5, 2, 0.7]])
-# Pseudo-counts of terms with a weighted sum, and with one, two and three or more parents.
-_ORDER_COUNTS = (0.1, 1.0, 0.5, 0.1)
-# The number of terms is negative binomial, with a mean of three and a long tail.
-_COUNT_SHAPE, _COUNT_RATIO = 3.0, 0.5
 
 
 # The form of each family that can stand alone.
@@ -106,7 +99,7 @@ class Urns:
 
     def __init__(self, terms: Iterable[Term], pseudo_counts: Mapping[int, float]) -> None:
         self._pseudo_counts = pseudo_counts
-        self._orders, self._forms = [*_ORDER_COUNTS[: 1 + len(pseudo_counts)]], _FORM_COUNTS.copy()
+        self._orders, self._forms = [*ORDER_COUNTS[: 1 + len(pseudo_counts)]], FORM_COUNTS.copy()
         self._parents: Counter[int] = Counter()
         self._count = 0
         for term in terms:
@@ -120,7 +113,7 @@ class Urns:
     def log_odds(self, site: Site) -> float:
         """Of a further term at this site, whatever its forms."""
         order = min(len(site), 3)
-        odds = _COUNT_RATIO * (_COUNT_SHAPE + self._count) * self._orders[order] / sum(self._orders)
+        odds = COUNT_RATIO * (COUNT_SHAPE + self._count) * self._orders[order] / sum(self._orders)
         total = sum(self._pseudo_counts.values()) + self._parents.total()
         parents = math.prod(
             (self._pseudo_counts[parent] + self._parents[parent]) / (total + earlier)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..kernels.matern import Matern, matern_amplitudes
 from ..observations import Observations
+from ..priors import DRIFT_SHARE, LEAST_DRIFT
 from ..tensors import DTYPE
 from ..terms.dictionary import Dictionary
 from .structured import (
@@ -28,8 +30,6 @@ from .structured import (
 )
 
 _SAMPLE_ROWS = 5000
-# The doubt about the log of a noise scale beyond the data, where it shows no trend at their edge.
-_LEAST_DRIFT = 0.25
 
 
 class _Unit(NamedTuple):
@@ -95,7 +95,7 @@ def design_warp(
 def with_drifts(warp: StructuredWarp, weights: Tensor, data: Observations) -> StructuredWarp:
     """The warp whose noise scale is as doubtful beyond each edge of the data as it is steep towards that edge.
 
-    A weight of one carries the trend on, by 0.6 of what it gains over a standard deviation of the parent.
+    A weight of one carries the trend on, by a share of what it gains over a standard deviation of the parent.
     """
     if SCALE not in warp.parts:
         return warp
@@ -107,7 +107,7 @@ def with_drifts(warp: StructuredWarp, weights: Tensor, data: Observations) -> St
         rows[:, parent] = stations[:, parent]
         log_scales = warp.noise_map(rows, rows[:, :1], weights[None], torch.tensor([[0]])).log_scale[:, 0]
         slopes = log_scales.diff()[::2] / places[:, parent].diff()[::2].clamp(min=0.25)
-        drifts[:, parent] = (_LEAST_DRIFT**2 + (0.6 * slopes) ** 2).sqrt().clamp(max=1).copysign(slopes)
+        drifts[:, parent] = (LEAST_DRIFT**2 + (DRIFT_SHARE * slopes) ** 2).sqrt().clamp(max=1).copysign(slopes)
     return replace(warp, hidden=replace(hidden, drifts=drifts))
 
 
@@ -127,8 +127,7 @@ def _hidden_units(x: Tensor, parents: Tensor, num_varying: int, generator: torch
         room = len(x[:, parent].unique()) - 2
         for order in range(2, 2 + min(num_smooth, room)):
             frequency = order * math.pi / (2 * REACH)
-            # The spectrum of a Matérn 3/2 kernel of length 2.
-            gain = 2 / (1 + (2 * frequency) ** 2 / 3)
+            gain = 2 * matern_amplitudes(2 * frequency, 1.5)
             drives = (SCALE, VARYING_SHAPE) if order <= num_smooth // 2 else (SCALE,)
             units.append(_Unit(frequency * axis, frequency * REACH, gain, 2 * parent + 1, drives))
         for order in range(4, 4 + num_rough if room > num_smooth and num_rough > 6 else 0):
@@ -172,9 +171,8 @@ def _target_spline(data: Observations) -> tuple[Tensor, list[Tensor]]:
 
 
 def _smooth_loadings(positions: Tensor, length: float) -> Tensor:
-    distance = math.sqrt(3) * (positions[:, None] - positions).abs() / length
-    covariance = (1 + distance) * torch.exp(-distance) + 1e-6 * torch.eye(len(positions), dtype=DTYPE)
-    factor: Tensor = torch.linalg.cholesky(covariance)
+    covariance = Matern(1.5, 1.0, positions.new_tensor([1 / length])).between(positions, positions)
+    factor: Tensor = torch.linalg.cholesky(covariance + 1e-6 * torch.eye(len(positions), dtype=DTYPE))
     return factor
 
 
