@@ -1,11 +1,12 @@
-"""Checks of the arguments that several queries share."""
+"""Checks of arguments, with errors in the user's terms."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import networkx as nx
+import numpy as np
 from dowhy.gcm import ProbabilisticCausalModel
 
 
@@ -27,12 +28,16 @@ def require_causal_model(causal_model: object, argument: str = "causal_model") -
         raise wrong_type(argument, "a causal model of dowhy.gcm", causal_model, advice)
 
 
-def check_nodes(named: Iterable[Hashable], nodes: Iterable[Hashable]) -> None:
+def require_mapping(value: Any, name: str, content: str) -> None:
+    """Refuse anything but a mapping. ``content`` says from what to what."""
+    if not isinstance(value, Mapping):
+        raise wrong_type(name, f"a mapping {content}", value)
+
+
+def check_nodes(named: Iterable[Hashable], nodes: Collection[Hashable]) -> None:
     """Raise a ValueError if any of ``named`` is not among the graph's ``nodes``."""
-    known = list(nodes)
-    unknown = [node for node in named if not isinstance(node, Hashable) or node not in known]
-    if unknown:
-        raise ValueError(f"The graph has no node {', '.join(map(repr, unknown))}. Its nodes are {known}.")
+    if unknown := [node for node in named if not isinstance(node, Hashable) or node not in nodes]:
+        raise ValueError(f"The graph has no node {', '.join(map(repr, unknown))}. Its nodes are {list(nodes)}.")
 
 
 def read_nodes(named: Any, nodes: Iterable[Hashable]) -> list[Hashable]:
@@ -44,51 +49,49 @@ def read_nodes(named: Any, nodes: Iterable[Hashable]) -> list[Hashable]:
     return list(dict.fromkeys(chosen))
 
 
-def check_count(name: str, value: object, least: int, most: float = math.inf) -> None:
-    """Raise a ValueError unless ``value`` is a whole number in the given range."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        allowed = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be a whole number {allowed}, but it is {value!r}.")
+def check_number(name: str, value: object, needed: str, is_allowed: Callable[[float], bool]) -> float:
+    """Return a number that passes the test, which ``needed`` puts in words."""
+    if not isinstance(value, Real):
+        raise wrong_type(name, needed, value)
+    if not is_allowed(float(value)):
+        raise ValueError(f"{name} must be {needed}, but got {value!r}.")
+    return float(value)
+
+
+def check_amount(name: str, value: object, *, allow_zero: bool = False) -> float:
+    """Return a finite number that is positive, or else zero if that is allowed."""
+    needed = "a finite number of at least 0" if allow_zero else "a positive, finite number"
+    return check_number(name, value, needed, lambda number: 0 < number < math.inf or (allow_zero and number == 0))
+
+
+def check_count(name: str, value: object, least: int, most: float = math.inf) -> int:
+    """Return a whole number in the given range."""
+    needed = f"a whole number of at least {least}" if most == math.inf else f"a whole number from {least} to {most:,}"
+    if not isinstance(value, Integral):
+        raise wrong_type(name, needed, value)
+    check_number(name, value, needed, lambda number: least <= number <= most)
+    return int(value)
 
 
 def check_n_jobs(value: object) -> None:
-    """Raise a ValueError unless ``value`` can be an ``n_jobs``."""
-    if value is not None and (not isinstance(value, Integral) or value == 0):
-        raise ValueError(f"n_jobs must be a number of processes, or -1 for every core, but it is {value!r}.")
+    """Refuse what cannot be an ``n_jobs``."""
+    if not isinstance(value, Integral | None) or value == 0:
+        raise wrong_type("n_jobs", "a whole number of processes, or -1 for every core", value)
 
 
-def check_correlation(value: object) -> None:
-    """Raise a ValueError unless ``value`` can be a ``noise_correlation``."""
-    if not isinstance(value, Real) or not -1 <= float(value) <= 1:
-        raise ValueError(f"noise_correlation must be a number from -1 to 1, but it is {value!r}.")
+def check_probability(name: str, value: object) -> float:
+    """Return a probability that is neither 0 nor 1."""
+    return check_number(name, value, "a probability strictly between 0 and 1, such as 0.95", lambda p: 0 < p < 1)
 
 
-def interval_ends(level: object) -> tuple[float, float]:
-    """The two quantiles that bound a central interval of probability ``level``."""
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise ValueError(f"level must be a probability between 0 and 1, such as 0.95, but it is {level!r}.")
-    return (1 - float(level)) / 2, (1 + float(level)) / 2
+def check_score(name: str, value: object) -> float:
+    """Return a classifier's score that some row could reach."""
+    return check_number(name, value, "a score above 0 and at most 1", lambda score: 0 < score <= 1)
 
 
-def require_mapping(value: Any, name: str, content: str) -> None:
-    """Refuse anything but a mapping. ``content`` says from what to what."""
-    if not isinstance(value, Mapping):
-        raise wrong_type(name, f"a mapping {content}", value)
-
-
-def require_count(name: str, value: object, least: int, most: float = math.inf) -> None:
-    """Refuse anything but a whole number in the given range."""
-    if not isinstance(value, Integral):
-        raise wrong_type(name, "a whole number", value)
-    check_count(name, value, least, most)
-
-
-def amount(value: object, name: str, *, allow_zero: bool = False) -> float:
-    """Return a finite number that is positive, or else zero if that is allowed."""
-    needed = "a finite number that is not negative" if allow_zero else "a positive, finite number"
-    if not isinstance(value, Real):
-        raise wrong_type(name, needed, value)
-    number = float(value)
-    if not math.isfinite(number) or number < 0 or (number == 0 and not allow_zero):
-        raise ValueError(f"{name} must be {needed}, but got {value!r}.")
-    return number
+def read_range(name: str, ends: Any) -> tuple[float, float]:
+    """Return a checked ``(low, high)`` of Python's own numbers."""
+    pair = [np.asarray(end).tolist() for end in ends] if isinstance(ends, Sequence | np.ndarray) else []
+    if len(pair) != 2 or not all(type(end) in (int, float) and math.isfinite(end) for end in pair) or pair[0] > pair[1]:
+        raise ValueError(f"{name} must be (low, high), two finite numbers with the lower first, but got {ends!r}.")
+    return pair[0], pair[1]

@@ -15,27 +15,18 @@ from dowhy_bwgp.active_learning.candidates import (
     Candidates,
     Experiment,
     ExperimentCost,
-    Intervention,
     Sizes,
     list_candidates,
     offer,
     priced,
     read_candidates,
     read_pending,
-    read_performed,
 )
 from dowhy_bwgp.active_learning.choice import ExperimentChoice, affordable, check_options
 from dowhy_bwgp.active_learning.records.failures import all_given_up, failure_table, teaching_chances, warn_of_failures
 from dowhy_bwgp.active_learning.records.ledger import HISTORY_COLUMNS, Ledger
 from dowhy_bwgp.active_learning.records.refusals import collect_results, kept, storable_refusal
-from dowhy_bwgp.active_learning.records.rows import (
-    Tolerance,
-    read_costs,
-    read_first_rows,
-    read_rows,
-    read_tolerances,
-    score_rows,
-)
+from dowhy_bwgp.active_learning.records.rows import Tolerance, read_costs, read_rows, read_tolerances, score_rows
 from dowhy_bwgp.active_learning.records.stored_model import (
     fingerprint,
     is_fitted_as_noted,
@@ -44,11 +35,12 @@ from dowhy_bwgp.active_learning.records.stored_model import (
 )
 from dowhy_bwgp.active_learning.risk.api import risks
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
-from dowhy_bwgp.checks import ArgumentTypeError, amount, require_causal_model, require_mapping
+from dowhy_bwgp.checks import ArgumentTypeError, check_amount, require_causal_model, require_mapping
 from dowhy_bwgp.graph.fitting import fit, read_intervened, refit, training_rows
-from dowhy_bwgp.graph.rollback import Checkpoint, lock_of
+from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
+from dowhy_bwgp.graph.rollback import all_or_nothing, lock_of
 from dowhy_bwgp.graph.seeding import next_seed
-from dowhy_bwgp.graph.tables import presented, read_frame
+from dowhy_bwgp.graph.tables import presented, read_frame, read_table
 from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
 if TYPE_CHECKING:
@@ -63,19 +55,15 @@ _T = TypeVar("_T")
 
 
 def _all_or_nothing(method: Callable[Concatenate["Campaign", _P], _T]) -> Callable[Concatenate["Campaign", _P], _T]:
-    """Keep other threads waiting, and put the model and the ledger back unless the method finishes.
-
-    This is no context manager, because an interrupt on the way out of one would leave the rollback to the collector.
-    """
+    """Keep other threads waiting, and put the model and the ledger back unless the method finishes."""
 
     @wraps(method)
     def guarded(self: "Campaign", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         with lock_of(self._model):
-            checkpoint, ledger = Checkpoint(self._model), self._ledger
+            ledger = self._ledger
             try:
-                return method(self, *args, **kwargs)
+                return all_or_nothing(self._model, partial(method, self, *args, **kwargs))
             except BaseException:
-                checkpoint.restore()
                 self._ledger = ledger
                 raise
 
@@ -125,32 +113,29 @@ class Campaign:
     ) -> None:
         require_causal_model(causal_model)
         check_options(exploration, num_samples, n_jobs)
-        self._budget = None if budget is None else amount(budget, "budget")
+        self._budget = None if budget is None else check_amount("budget", budget)
         self._model, self._exploration = causal_model, float(exploration)
         self._num_samples, self._n_jobs = (None if count is None else int(count) for count in (num_samples, n_jobs))
         self.refused: list[tuple[Any, Any]] = []
-        data, intervened = read_first_rows(data, intervened)
+        data = read_table(data, "data")
         candidates = list_candidates(causal_model, candidates)
+
+        def begin() -> None:
+            # Only a fit tells the kinds of columns whose mechanisms were set by hand.
+            fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
+            interventions = read_candidates(causal_model, candidates)
+            self._offered = tuple(offer(interventions, rows, cost, row_cost))
+            self._prices: tuple[ExperimentCost | None, ExperimentCost] | None = (cost, row_cost)
+            frame = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
+            masks = read_intervened(causal_model, data, intervened)
+            self._ledger = Ledger(frame, np.column_stack([masks[node] for node in frame]), fingerprint(causal_model))
+            self._tolerance = read_tolerances(causal_model, tolerance, frame, interventions)
+            self._yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
+            self._first_risk = float(self.risk().sum())
+            self._seed = next_seed()
+
         with lock_of(causal_model):
-            checkpoint = Checkpoint(causal_model)
-            try:
-                # Only a fit tells the kinds of columns whose mechanisms were set by hand.
-                fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
-                interventions = read_candidates(causal_model, candidates)
-                self._offered = tuple(offer(interventions, rows, cost, row_cost))
-                self._prices: tuple[ExperimentCost | None, ExperimentCost] | None = (cost, row_cost)
-                frame = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
-                masks = read_intervened(causal_model, data, intervened)
-                self._ledger = Ledger(
-                    frame, np.column_stack([masks[node] for node in frame]), fingerprint(causal_model)
-                )
-                self._tolerance = read_tolerances(causal_model, tolerance, frame, interventions)
-                self._yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-                self._first_risk = float(self.risk().sum())
-                self._seed = next_seed()
-            except BaseException:
-                checkpoint.restore()
-                raise
+            all_or_nothing(causal_model, begin)
 
     @_all_or_nothing
     def suggest(self, batch_size: int | None = None) -> pd.DataFrame:
@@ -160,17 +145,17 @@ class Campaign:
         lowest of these is the ``success_chance``, which is 0 where the campaign has given up. The answer stays the same
         until something is recorded, started or cancelled.
         """
-        return self._design().suggest(batch_size, self.remaining, "auto")
+        return self._choice().suggest(batch_size, self.remaining, "auto")
 
     @_all_or_nothing
     def plan(self, budget: float | None = None) -> pd.DataFrame:
         """Return the run sheet of `plan` for ``budget``, but for no more than what the campaign has left."""
-        limits = [] if budget is None else [amount(budget, "budget")]
+        limits = [] if budget is None else [check_amount("budget", budget)]
         if self.remaining is not None:
             limits.append(self.remaining)
         if not limits:
             raise ValueError("A plan needs a budget. Pass one here, or give the campaign one.")
-        return self._design().run_sheet(min(limits))
+        return self._choice().run_sheet(min(limits))
 
     @_all_or_nothing
     def start(self, intervention: Mapping[Any, Any], rows: int | None = None, *, cost: float | None = None) -> None:
@@ -184,7 +169,7 @@ class Campaign:
     @_all_or_nothing
     def cancel(self, intervention: Mapping[Any, Any]) -> None:
         """Forget a running experiment."""
-        (checked,) = read_candidates(self.causal_model, [intervention])
+        checked = InterventionReader(self.causal_model)(intervention)
         self._ledger, cancelled = self._ledger.without_pending(checked)
         if cancelled is None:
             raise ValueError(f"{checked} is not pending. The pending experiments are {self.pending}.")
@@ -245,7 +230,7 @@ class Campaign:
 
     @budget.setter
     def budget(self, budget: float | None) -> None:
-        self._budget = None if budget in (None, math.inf) else amount(budget, "budget", allow_zero=True)
+        self._budget = None if budget in (None, math.inf) else check_amount("budget", budget, allow_zero=True)
 
     @property
     def tolerance(self) -> dict[Hashable, float]:
@@ -343,7 +328,7 @@ class Campaign:
             fit(self._model, ledger.data, intervened=ledger.intervened, n_jobs=self._n_jobs)
             self._ledger = replace(ledger, fingerprint=fingerprint(self._model))
 
-    def _design(self) -> ExperimentChoice:
+    def _choice(self) -> ExperimentChoice:
         model, ledger = self.causal_model, self._ledger
         seed = (self._seed + len(ledger.history)) % 2**31
         options = self._exploration, self._num_samples, seed, self._n_jobs
@@ -352,7 +337,7 @@ class Campaign:
 
     def _priced(self, intervention: Intervention, rows: int, cost: float | None) -> Experiment:
         if cost is not None:
-            return Experiment(intervention, rows, amount(cost, "cost", allow_zero=True))
+            return Experiment(intervention, rows, check_amount("cost", cost, allow_zero=True))
         for experiment in self._offered:
             if experiment.intervention == intervention:
                 return replace(experiment, rows=rows)
@@ -367,7 +352,7 @@ class Campaign:
         model = self.causal_model
         ledger = before = self._ledger
         for (given, rows), cost in zip(results, costs, strict=True):
-            intervention = read_performed(model, given)
+            intervention = InterventionReader(model)(given, allow_new_labels=True)
             frame = read_rows(model, intervention, rows, self._tolerance)
             ledger, started = ledger.without_pending(intervention)
             if started is None or cost is not None:

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +16,7 @@ from dowhy_bwgp.active_learning.risk.dynamic_programming import gains_by_dynamic
 from dowhy_bwgp.active_learning.risk.sampling import Forecast, Gains
 from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
 from dowhy_bwgp.arrays import Floats
-from dowhy_bwgp.checks import amount, require_count, wrong_type
+from dowhy_bwgp.checks import check_amount, check_count, check_n_jobs
 
 Method = Literal["auto", "sampling", "dynamic_programming"]
 
@@ -56,7 +55,7 @@ class ExperimentChoice:
         funds = math.inf if budget is None else budget
         experiments = self._affordable(funds)
         if batch_size is not None:
-            require_count("batch_size", batch_size, 1, MAX_STEPS)
+            check_count("batch_size", batch_size, 1, MAX_STEPS)
         if self.pending or (batch_size or 1) > 1:
             reason: str | None = "a batch or a pending experiment makes the gains depend on one another"
         else:
@@ -127,7 +126,7 @@ class ExperimentChoice:
             warnings.warn(
                 "Runs have failed at or near every candidate that the budget allows, so none is expected to teach "
                 "anything. See `campaign.failures`.",
-                stacklevel=5,
+                stacklevel=6,
             )
         return np.nan_to_num(chances, nan=1.0)
 
@@ -200,11 +199,10 @@ def affordable(experiments: Sequence[Experiment], funds: float) -> list[Experime
 
 def check_options(exploration: float, num_samples: int | None, n_jobs: int | None) -> None:
     """Refuse options that no design can use."""
-    amount(exploration, "exploration", allow_zero=True)
+    check_amount("exploration", exploration, allow_zero=True)
     if num_samples is not None:
-        require_count("num_samples", num_samples, 2, _MAX_SAMPLES)
-    if not isinstance(n_jobs, Integral | None):
-        raise wrong_type("n_jobs", "a whole number of workers, or None", n_jobs)
+        check_count("num_samples", num_samples, 2, _MAX_SAMPLES)
+    check_n_jobs(n_jobs)
 
 
 def _too_long(budget: float) -> ValueError:

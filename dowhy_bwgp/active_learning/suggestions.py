@@ -17,7 +17,7 @@ from dowhy_bwgp.active_learning.candidates import (
 )
 from dowhy_bwgp.active_learning.choice import ExperimentChoice, Method
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
-from dowhy_bwgp.checks import amount
+from dowhy_bwgp.checks import check_amount
 from dowhy_bwgp.graph.nodes import require_fitted
 from dowhy_bwgp.graph.seeding import next_seed
 
@@ -70,22 +70,16 @@ def suggest_interventions(
         ``standard_error`` of the risk reduction (0 for Algorithm 2), the ``rows`` to take, and ``teaches``, which maps
         each node with at least 1% of the gain to its share. ``.attrs["method"]`` names the algorithm.
     """
-    funds = None if budget is None else amount(budget, "budget")
-    design = _design(
-        causal_model,
-        candidates,
-        cost,
-        domains,
-        weights,
-        target,
-        rows,
-        row_cost,
-        pending,
-        exploration,
-        num_samples,
-        n_jobs,
+    funds = None if budget is None else check_amount("budget", budget)
+    require_fitted(causal_model)
+    interventions = read_candidates(causal_model, candidates)
+    experiments = offer(interventions, rows, cost, row_cost)
+    running = read_pending(causal_model, pending, experiments)
+    yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
+    choice = ExperimentChoice(
+        causal_model, yardstick, experiments, running, exploration, num_samples, next_seed(), n_jobs
     )
-    return design.suggest(batch_size, funds, method)
+    return choice.suggest(batch_size, funds, method)
 
 
 def plan(
@@ -115,43 +109,13 @@ def plan(
         running ``total_cost``, the ``forecast_risk`` after the step, each node's forecast root-mean-square error in
         its own units as ``<node>_error``, and the ``intervention`` as a mapping.
     """
-    funds = amount(budget, "budget")
-    design = _design(
-        causal_model,
-        candidates,
-        cost,
-        domains,
-        weights,
-        target,
-        rows,
-        row_cost,
-        pending,
-        exploration,
-        num_samples,
-        n_jobs,
-    )
-    return design.run_sheet(funds)
-
-
-def _design(
-    causal_model: ProbabilisticCausalModel,
-    candidates: Candidates,
-    cost: ExperimentCost | None,
-    domains: RiskDomains | None,
-    weights: Mapping[Any, float] | None,
-    target: Hashable | None,
-    rows: Sizes,
-    row_cost: ExperimentCost,
-    pending: Pending,
-    exploration: float,
-    num_samples: int | None,
-    n_jobs: int | None,
-) -> ExperimentChoice:
+    funds = check_amount("budget", budget)
     require_fitted(causal_model)
     interventions = read_candidates(causal_model, candidates)
     experiments = offer(interventions, rows, cost, row_cost)
     running = read_pending(causal_model, pending, experiments)
     yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-    return ExperimentChoice(
+    choice = ExperimentChoice(
         causal_model, yardstick, experiments, running, exploration, num_samples, next_seed(), n_jobs
     )
+    return choice.run_sheet(funds)

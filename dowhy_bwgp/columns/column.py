@@ -204,7 +204,7 @@ def is_number(value: object) -> bool:
 
 def distinct(values: Values) -> list[Any]:
     """Return the distinct values that are not missing, as Python objects."""
-    return [value.item() if isinstance(value, np.generic) else value for value in pd.factorize(np.ravel(values))[1]]
+    return list(map(as_python, pd.factorize(np.ravel(values))[1]))
 
 
 def in_order(levels: Iterable[Any]) -> tuple[Hashable, ...]:
@@ -253,3 +253,8 @@ def read_numbers(values: Values, title: str) -> Floats:
             "Correct them, or mark them as missing with NaN."
         )
     return numbers
+
+
+def as_python(value: Any) -> Any:
+    """Return a NumPy scalar as Python's own."""
+    return value.item() if isinstance(value, np.generic) else value

@@ -5,35 +5,43 @@ no longer reaches, and which repeats the numbers of every other copy. Here the g
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from scipy.stats import rv_continuous
 
 from dowhy_bwgp.graph.seeding import global_generators
+from dowhy_bwgp.mechanisms.base import PosteriorMechanism, added_attributes
 
 
-def fitted_parts(mechanism: Any) -> list[Any]:
-    """The objects that a fit changes: the mechanism, and the regressors, noise models and the like inside it."""
-    seen: dict[int, Any] = {}
-    parts, pending = [], [mechanism]
-    while pending:
-        value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if isinstance(value, dict | list | tuple):
-            pending.extend(value.values() if isinstance(value, dict) else value)
-        # The `fit` of a SciPy distribution returns parameters and changes nothing.
-        elif hasattr(type(value), "fit") and hasattr(value, "__dict__") and not isinstance(value, rv_continuous):
-            parts.append(value)
-            pending.extend(vars(value).values())
-    return parts
+def parts_of(mechanisms: Iterable[Any]) -> list[Any]:
+    """Each mechanism, and within it everything that can be fitted or is a container or an array, once."""
+    parts, waiting = {}, list(mechanisms)
+    while waiting:
+        part = waiting.pop()
+        if id(part) not in parts and (isinstance(part, dict | list | tuple | np.ndarray) or can_be_fitted(part)):
+            parts[id(part)] = part
+            if can_be_fitted(part):
+                # All that a posterior itself holds is immutable.
+                part = added_attributes(part) if isinstance(part, PosteriorMechanism) else vars(part)
+            waiting.extend(part.values() if isinstance(part, dict) else () if isinstance(part, np.ndarray) else part)
+    return list(parts.values())
+
+
+def fitted_parts(*mechanisms: Any) -> list[Any]:
+    """The objects that a fit changes: the mechanisms, and the regressors, noise models and the like inside them."""
+    return list(filter(can_be_fitted, parts_of(mechanisms)))
+
+
+def can_be_fitted(part: object) -> bool:
+    """The ``fit`` of a SciPy distribution returns parameters and changes nothing."""
+    return hasattr(type(part), "fit") and hasattr(part, "__dict__") and not isinstance(part, rv_continuous)
 
 
 def copy_mechanisms(mechanisms: Sequence[Any]) -> list[Any]:
     """Copies that can be fitted without changing the originals. What the originals share, the copies share."""
-    parts = fitted_parts(list(mechanisms))
+    parts = fitted_parts(*mechanisms)
     twins = {id(part): copy.copy(part) for part in parts}
     for part, attributes in zip(parts, _copied_attributes(parts, twins), strict=True):
         twins[id(part)].__dict__ = attributes

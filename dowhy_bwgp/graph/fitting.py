@@ -20,7 +20,7 @@ from dowhy_bwgp.columns.column import title_of
 from dowhy_bwgp.columns.schema import Schema
 from dowhy_bwgp.graph.copying import copy_mechanisms, fitted_parts
 from dowhy_bwgp.graph.nodes import column_of
-from dowhy_bwgp.graph.rollback import Checkpoint
+from dowhy_bwgp.graph.rollback import all_or_nothing
 from dowhy_bwgp.graph.row_facts import copied_rows, read_noise_variances, read_weights
 from dowhy_bwgp.graph.seeding import next_seed
 from dowhy_bwgp.graph.tables import align_rows, node_index, presented, read_frame, read_table
@@ -167,23 +167,22 @@ def _fit_nodes(
 
     sent = [node for node in nodes if _survives_the_trip(mechanisms[node])]
     kept = [node for node in nodes if node not in sent]
-    checkpoint = Checkpoint(causal_model)
-    try:
+
+    def work() -> None:
         for node in kept:
             run_here(next_seed(), _fit_in_place, task(node))
         fitted = run_seeded(_fit_copy, [task(node) for node in sent], n_jobs, "Fitting causal mechanisms")
         _warn_of_missing(counts["missing"], len(frame))
         for twin in fitted:
             if twin.wild_values and twin.schema:
-                warnings.warn(wild_value_message(twin.schema.target, twin.wild_values), stacklevel=3)
+                warnings.warn(wild_value_message(twin.schema.target, twin.wild_values), stacklevel=5)
         for node, twin in zip(sent, fitted, strict=True):
-            mechanisms[node].__dict__ = vars(twin)  # The user may hold on to the object, as after `gcm.fit`.
+            mechanisms[node].adopt(twin)  # The user may hold on to the object, as after `gcm.fit`.
         for node, mechanism in mechanisms.items():
             causal_model.set_causal_mechanism(node, mechanism)
             graph.nodes[node][PARENTS_DURING_FIT] = get_ordered_predecessors(graph, node)
-    except BaseException:
-        checkpoint.restore()
-        raise
+
+    all_or_nothing(causal_model, work)
     return counts
 
 
@@ -276,4 +275,4 @@ def _repeats(weights: Floats, mechanism: Any) -> Indices:
 def _warn_of_missing(missing: pd.Series, num_rows: int) -> None:
     left_out = [f"{count} for {node!r}" for node, count in missing.items() if count]
     if left_out:
-        warnings.warn(f"Of {num_rows} rows, some were left out for missing cells: {', '.join(left_out)}.", stacklevel=4)
+        warnings.warn(f"Of {num_rows} rows, some were left out for missing cells: {', '.join(left_out)}.", stacklevel=6)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from dowhy.gcm import EmpiricalDistribution, ProbabilisticCausalModel
+from dowhy.gcm.causal_mechanisms import ClassifierFCM
 from dowhy.gcm.causal_models import CAUSAL_MECHANISM, PARENTS_DURING_FIT
 from dowhy.graph import get_ordered_predecessors, validate_acyclic
 
@@ -31,9 +32,8 @@ def training_values(causal_model: ProbabilisticCausalModel, node: Hashable) -> V
     if isinstance(mechanism, PosteriorMechanism) and mechanism.is_fitted:
         return mechanism.training_targets
     for child in graph.successors(node):
-        mechanism = graph.nodes[child].get(CAUSAL_MECHANISM)
-        if isinstance(mechanism, PosteriorMechanism) and mechanism.is_fitted:
-            return mechanism.training_parents[:, get_ordered_predecessors(graph, child).index(node)]
+        if (own := own_mechanism(causal_model, child)) and own.is_fitted:
+            return own.training_parents[:, get_ordered_predecessors(graph, child).index(node)]
     return None
 
 
@@ -66,8 +66,8 @@ def known_column(causal_model: ProbabilisticCausalModel, node: Hashable) -> Colu
 
 def has_posterior(causal_model: ProbabilisticCausalModel, node: Hashable) -> bool:
     """Whether a fitted node carries uncertainty about its mechanism."""
-    mechanism = causal_model.causal_mechanism(node)
-    return isinstance(mechanism, PosteriorMechanism) and mechanism.has_posterior
+    mechanism = own_mechanism(causal_model, node)
+    return mechanism is not None and mechanism.has_posterior
 
 
 def report_missing_posteriors(causal_model: ProbabilisticCausalModel, nodes: Iterable[Hashable]) -> list[Hashable]:
@@ -88,11 +88,22 @@ def require_fitted(causal_model: ProbabilisticCausalModel, name: str = "causal_m
     graph = causal_model.graph
     validate_acyclic(graph)
     for node, attributes in graph.nodes.items():
-        fitted = attributes.get(PARENTS_DURING_FIT) == get_ordered_predecessors(graph, node)
-        if fitted and isinstance(mechanism := causal_model.causal_mechanism(node), PosteriorMechanism):
-            fitted = mechanism.is_fitted
-        if not fitted:
+        own = own_mechanism(causal_model, node)
+        if attributes.get(PARENTS_DURING_FIT) != get_ordered_predecessors(graph, node) or (own and not own.is_fitted):
             raise RuntimeError(
                 f"The causal model is not fitted: node {node!r} has no fit to its present parents. Assign the "
                 "mechanisms, then call `dowhy_bwgp.fit(causal_model, data)` or `gcm.fit(causal_model, data)`."
             )
+
+
+def own_mechanism(causal_model: ProbabilisticCausalModel, node: Hashable) -> PosteriorMechanism | None:
+    """Return a node's mechanism if it is one of this package's, or a subclass."""
+    mechanism = causal_model.graph.nodes[node].get(CAUSAL_MECHANISM)
+    return mechanism if isinstance(mechanism, PosteriorMechanism) else None
+
+
+def holds_objects(causal_model: ProbabilisticCausalModel, node: Hashable, column: Column) -> bool:
+    """Whether a node's values are labels. The column does not always know those of DoWhy's own classifiers."""
+    return not column.is_numeric or (
+        column.levels is None and isinstance(causal_model.causal_mechanism(node), ClassifierFCM)
+    )

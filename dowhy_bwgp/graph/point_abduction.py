@@ -38,7 +38,7 @@ class PointAbduction:
                 reference = np.sort(np.ravel(mechanism.draw_noise_samples(_REFERENCE_SIZE)))
                 self._noise = _correlated_noise(self._noise, reference, num_draws, noise_correlation, mix(keys, seed))
 
-    def predict(self, parents: Sequence[Values], rows: Indices, num_draws: int | None = None) -> Values:
+    def predict(self, parents: Sequence[Values], rows: Indices, num_draws: int) -> Values:
         """Values for facts ``rows`` under ``parents``, each (m, 1) or (m, k). It is (m, 1) if no input varies."""
         noise, *columns = np.broadcast_arrays(self._noise[rows, :num_draws], *parents)
         values = self._mechanism.evaluate(np.column_stack([column.ravel() for column in columns]), noise.ravel())

@@ -1,17 +1,18 @@
 """Changing a causal model in place, one thread at a time, and taking the change back if the work does not finish."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_models import CAUSAL_MECHANISM
 
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism, added_attributes
+from dowhy_bwgp.graph.copying import can_be_fitted, parts_of
 
+_T = TypeVar("_T")
 _LOCKS: WeakKeyDictionary[ProbabilisticCausalModel, AbstractContextManager[bool]] = WeakKeyDictionary()
 
 
@@ -28,8 +29,8 @@ class Checkpoint:
 
     def __init__(self, causal_model: ProbabilisticCausalModel) -> None:
         nodes = list(causal_model.graph.nodes.values())
-        parts = list(mechanism_parts(causal_model))
-        self._attributes = [(part, dict(vars(part))) for part in parts if _can_be_fitted(part)]
+        parts = parts_of(attributes.get(CAUSAL_MECHANISM) for attributes in nodes)
+        self._attributes = [(part, dict(vars(part))) for part in parts if can_be_fitted(part)]
         self._dicts = [(part, dict(part)) for part in [*nodes, *parts] if isinstance(part, dict)]
         self._sequences = [(part, part.copy()) for part in parts if isinstance(part, list) or _is_weights(part)]
 
@@ -45,35 +46,19 @@ class Checkpoint:
             sequence[:] = members
 
 
-def mechanism_parts(causal_model: ProbabilisticCausalModel) -> Iterator[Any]:
-    """Yield each mechanism, and within it everything that has a ``fit`` method or is a container or array, once."""
-    waiting = [attributes.get(CAUSAL_MECHANISM) for attributes in causal_model.graph.nodes.values()]
-    seen = set()
-    while waiting:
-        part = waiting.pop()
-        members = None if id(part) in seen else _members(part)
-        if members is not None:
-            seen.add(id(part))
-            waiting.extend(members)
-            yield part
-
-
-def _members(part: Any) -> Iterable[Any] | None:
-    if isinstance(part, np.ndarray):
-        return ()
-    if isinstance(part, PosteriorMechanism):
-        return added_attributes(part).values()  # All that the posterior itself holds is immutable.
-    if isinstance(part, dict):
-        return part.values()
-    if isinstance(part, list | tuple):
-        return part
-    return vars(part).values() if _can_be_fitted(part) else None
-
-
-def _can_be_fitted(part: object) -> bool:
-    return hasattr(type(part), "fit") and hasattr(part, "__dict__")
-
-
 def _is_weights(part: object) -> bool:
     """A warm start may change such an array in place."""
     return isinstance(part, np.ndarray) and part.ndim > 0 and part.flags.writeable
+
+
+def all_or_nothing(causal_model: ProbabilisticCausalModel, work: Callable[[], _T]) -> _T:
+    """Return ``work()``, or put the model back as it was if that fails or is interrupted.
+
+    This is no context manager, because an interrupt on the way out of one would leave the rollback to the collector.
+    """
+    checkpoint = Checkpoint(causal_model)
+    try:
+        return work()
+    except BaseException:
+        checkpoint.restore()
+        raise

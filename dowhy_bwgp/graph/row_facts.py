@@ -11,9 +11,8 @@ from dowhy_bwgp.arrays import Flags, Floats
 from dowhy_bwgp.checks import check_nodes
 from dowhy_bwgp.columns.column import listing, read_numbers
 from dowhy_bwgp.columns.copies import find_copies
-from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.nodes import column_of, own_mechanism
 from dowhy_bwgp.graph.tables import align_rows, is_column, read_table
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 
 _MAX_WITNESSES = 30
 
@@ -44,7 +43,7 @@ def read_noise_variances(
     check_nodes(read_table(noise_variances, "noise_variances").columns, causal_model.graph)
     variances = {}
     for node, values in align_rows(noise_variances, data.index, "noise_variances").items():
-        if not isinstance(causal_model.causal_mechanism(node), PosteriorMechanism):
+        if not own_mechanism(causal_model, node):
             raise ValueError(
                 f"noise_variances names node {node!r}, but only a node with parents and one of this package's "
                 "mechanisms can use them."

@@ -1,4 +1,4 @@
-"""Reading a user's frame in the terms of a causal model."""
+"""Users' tables and columns, from any library: reading them in the terms of a causal model, and labelling results."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.arrays import Values
+from dowhy_bwgp.arrays import Indices, Values
 from dowhy_bwgp.checks import wrong_type
-from dowhy_bwgp.columns.column import Column, listing, read_numbers, require_single_values, title_of
+from dowhy_bwgp.columns.column import Column, as_python, listing, read_numbers, require_single_values, title_of
 from dowhy_bwgp.columns.kinds import holds_labels, widened
 from dowhy_bwgp.columns.times import time_of
 from dowhy_bwgp.graph.nodes import column_of, known_column
@@ -47,7 +47,7 @@ def read_frame(
         allow_missing: Whether cells may be missing.
         allow_new_levels: Whether declared labels may be new, as in training data. Guessed ones always may.
     """
-    frame, nodes = as_pandas(frame), list(causal_model.graph.nodes if nodes is None else nodes)
+    frame, nodes = read_table(frame, argument), list(causal_model.graph.nodes if nodes is None else nodes)
     columns = []
     for node, series in zip(nodes, select_columns(frame, nodes, argument), strict=True):
         if not allow_missing and series.isna().any():
@@ -72,11 +72,6 @@ def presented(causal_model: ProbabilisticCausalModel, frame: pd.DataFrame) -> pd
 
 def select_columns(frame: pd.DataFrame, nodes: list[Hashable], argument: str) -> list[pd.Series]:
     """Return each node's one column."""
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(
-            f"{argument} must be a pandas DataFrame, or a Polars or Arrow table, with a column for each node, but got "
-            f"{type(frame).__name__}. For a single row, use `frame.loc[[label]]`."
-        )
     names = list(frame.columns)
     if absent := [node for node in nodes if node not in names]:
         raise ValueError(
@@ -120,12 +115,13 @@ def is_column(values: Any) -> bool:
 def align_rows(values: Any, index: pd.Index, name: str) -> pd.DataFrame | pd.Series:
     """Return the rows of a table or column in the order of ``index``, refusing labels that are absent or ambiguous.
 
-    Polars and Arrow have no row labels, so their rows go by position.
+    Polars and Arrow go by position, unless an Arrow table kept the labels of the frame that it came from.
     """
-    if not isinstance(values, pd.DataFrame | pd.Series):
+    is_foreign, values = not isinstance(values, pd.DataFrame | pd.Series), as_pandas(values)
+    if is_foreign and values.index.equals(pd.RangeIndex(len(values))):
         if len(values) != len(index):
             raise ValueError(f"{name} needs a row for each of the data's {len(index)}, but it has {len(values)}.")
-        return as_pandas(values).set_axis(index, axis=0)
+        return values.set_axis(index, axis=0)
     if values.index.equals(index):
         return values
     if not values.index.is_unique:
@@ -140,3 +136,42 @@ def align_rows(values: Any, index: pd.Index, name: str) -> pd.DataFrame | pd.Ser
 def node_index(nodes: Iterable[Hashable]) -> pd.Index:
     """An index of nodes, in which a tuple stays one name."""
     return pd.Index(list(nodes), name="node", tupleize_cols=False)
+
+
+def read_groups(by: Any, data: pd.DataFrame) -> tuple[Indices, pd.Index | None]:
+    """Each row's group number, and the groups' labels. Rows with a missing key form a group of their own."""
+    if by is None:
+        return np.zeros(len(data), dtype=np.intp), None
+    if isinstance(as_pandas(by), pd.DataFrame):
+        by = [column for _, column in align_rows(by, data.index, "by").items()]
+    if isinstance(by, list) and not by:
+        raise ValueError("by needs at least one column, but it is empty. Leave it out to average over all rows.")
+    keys = []
+    for key in by if isinstance(by, list) else [by]:
+        if is_column(key):
+            key = align_rows(key, data.index, "by")
+        elif pd.api.types.is_hashable(key) and key in data.columns:
+            key = data[key]
+        elif np.shape(key) != (len(data),):
+            raise ValueError(
+                f"by needs columns of observed_data ({list(data.columns)}), or a Series or array with a value for "
+                f"each of its {len(data)} rows, but it got {key!r}."
+            )
+        keys.append(pd.Series(key).reset_index(drop=True))
+    grouped = keys[0].groupby(keys, dropna=False, observed=True)
+    return grouped.ngroup().to_numpy(), grouped.size().index
+
+
+def product_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
+    """Every label of ``inner`` under each of ``outer``, which may repeat labels or have several levels itself."""
+    if not isinstance(outer, pd.MultiIndex):
+        outer = pd.MultiIndex.from_arrays([outer])
+    codes = [np.repeat(level, len(inner)) for level in outer.codes]
+    codes.append(np.tile(np.arange(len(inner), dtype=np.int32), len(outer)))
+    return pd.MultiIndex([*outer.levels, inner], codes, names=[*outer.names, inner.name])
+
+
+def list_values(values: Any) -> list[Any]:
+    """Return the members of a collection, or of any library's column, as Python objects. Text and scalars have none."""
+    values = values.to_pylist() if hasattr(values, "to_pylist") else as_pandas(values)
+    return [] if isinstance(values, str) or not isinstance(values, Iterable) else list(map(as_python, values))

@@ -1,61 +1,56 @@
-"""The engine behind counterfactual queries: abduct once, then push many interventions through the graph."""
+"""The one walk through the graph: many interventions on the same units, under the same posterior draws."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
-from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
-from dowhy.gcm.causal_models import validate_causal_dag
 from dowhy.graph import get_ordered_predecessors
 
-from dowhy_bwgp.arrays import Flags, Indices, Values
-from dowhy_bwgp.checks import check_correlation, check_count, check_nodes, require_causal_model
+from dowhy_bwgp.arrays import Draws, Flags, Indices, Values, row_chunks
+from dowhy_bwgp.checks import check_count, check_nodes
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.kinds import widened
 from dowhy_bwgp.core import NUM_DRAWS
-from dowhy_bwgp.graph.nodes import column_of
-from dowhy_bwgp.graph.point_abduction import PointAbduction
-from dowhy_bwgp.graph.tables import read_frame, read_table
-from dowhy_bwgp.hashing import told_apart
-from dowhy_bwgp.mechanisms.abduction import Abduction
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.graph.interventions import Intervention, apply_function, as_values_of
+from dowhy_bwgp.graph.nodes import column_of, own_mechanism
+from dowhy_bwgp.graph.tasks import progress
+from dowhy_bwgp.hashing import Keys
 
 _DRAWS_CHECKED = 15
-MAX_SAMPLES = 100_000  # Each draw holds the weights of a whole function, however few the rows are.
+_VALUES_PER_PIECE = 2_000_000
+_VALUES_PER_UNIT = 250  # Conditioning keeps a vector of weights for each fact, beside its draws.
 
-SetValues = Values | Callable[[Any], Any]
+
+class Responder(Protocol):
+    """One node of some units, whose noise is fixed."""
+
+    def predict(self, parents: Sequence[Values], rows: Indices, num_draws: int) -> Values:
+        """The values (m, 1 or k) of the units ``rows``, at parents that are each (m, 1 or k)."""
 
 
 class NodeState(NamedTuple):
     """One node on every line of a simulation."""
 
     values: Values  # (m, 1) or (m, k)
-    reached: Flags  # (m,): the node is set, or lies downstream of one that is
+    reached: Flags  # (m,): the node is set or simulated, or lies downstream of one that is
     responds: Flags  # (m,): the value comes from the node's mechanism
     known: Flags  # (m,): the value is not missing
     varies: Flags  # (m,): the value may differ between draws
 
 
-class CounterfactualWorlds:
-    """``num_samples`` posterior draws of a causal model, each conditioned on every fact.
+class Worlds(ABC):
+    """n units under K posterior draws of a causal model. A subclass says where their noise comes from.
 
-    Draw k is the same model for every row, and every call of `simulate` reuses the same draws and noise, so its
-    results can be subtracted. A node is abducted when first needed; that takes memory for rows × ``num_samples``.
-
-    Args:
-        causal_model: A fitted model. Nodes that an intervention reaches need invertible mechanisms.
-        facts: The observed rows, with a column for each node.
-        num_samples: The number of draws, K.
-        seed: Fixes the draws, and together with the facts their noise.
-        noise_correlation: ρ in ρu + √(1-ρ²)ξ, the standardised noise of every node that an intervention reaches.
+    Draw k is one model for every unit, and in all worlds with the same seed. Every call reuses the same noise, so
+    results can be subtracted. A node's noise is found when first needed, and takes memory for n × K numbers.
 
     Attributes:
-        facts: Each node's observed values, (n,): float64 for numbers, objects for labels, NaN where missing.
+        facts: Each node's values, (n,): float64 for numbers, objects for labels, NaN where missing.
         columns: Each node's kind and levels.
         parents: Each node's parents in DoWhy's order. The keys are in topological order.
     """
@@ -63,69 +58,54 @@ class CounterfactualWorlds:
     def __init__(
         self,
         causal_model: ProbabilisticCausalModel,
-        facts: pd.DataFrame,
+        facts: dict[Hashable, Values],
+        keys: Keys,
         num_samples: int,
         seed: int,
-        noise_correlation: float = 1.0,
     ) -> None:
-        require_causal_model(causal_model)
-        validate_causal_dag(causal_model.graph)
-        check_count("num_samples", num_samples, 1, MAX_SAMPLES)
-        check_correlation(noise_correlation)
         graph = causal_model.graph
-        self.num_samples = int(num_samples)
         self.parents = {node: get_ordered_predecessors(graph, node) for node in nx.topological_sort(graph)}
-        frame = read_frame(causal_model, read_table(facts, "observed_data"), nodes=self.parents, allow_missing=True)
-        self.facts = {node: _plain_values(column) for node, column in frame.items()}
-        # A fact's open noise is keyed by its values, so it is the same whatever other rows come with it.
-        hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(self.facts.values()))), index=False)
-        self._keys = told_apart(hashes.to_numpy())
-        self.columns = {node: _with_labels(column_of(causal_model, node), self.facts[node]) for node in self.parents}
-        self._mechanisms = {node: causal_model.causal_mechanism(node) for node in self.parents}
-        self._seed, self._noise_correlation = seed, float(noise_correlation)
-        self._known = {node: ~pd.isna(values) for node, values in self.facts.items()}
-        self._complete = {
-            node: np.logical_and.reduce([self._known[member] for member in (node, *parents)])
-            for node, parents in self.parents.items()
-        }
-        self._abductions: dict[Hashable, tuple[Abduction | PointAbduction, Indices]] = {}
+        self.facts, self.num_samples = {node: facts[node] for node in self.parents}, num_samples
+        self.columns = {node: _with_labels(column_of(causal_model, node), facts[node]) for node in self.parents}
+        self._model, self._keys, self._seed = causal_model, keys, seed
+        self._responders: dict[Hashable, tuple[Responder, Indices]] = {}
 
-    def piece(self, start: int, stop: int) -> "CounterfactualWorlds":
-        """The same posterior draws for facts ``start:stop`` alone, so that a large frame can be taken in pieces."""
-        piece = copy.copy(self)
-        piece.facts = {node: values[start:stop] for node, values in self.facts.items()}
-        piece._known = {node: known[start:stop] for node, known in self._known.items()}
-        piece._complete = {node: complete[start:stop] for node, complete in self._complete.items()}
-        piece._keys, piece._abductions = self._keys[start:stop], {}
-        return piece
+    def draws(self, node: Hashable) -> Draws:
+        """(K,) the numbers of a node's posterior draws."""
+        return self._generator(node, 0).integers(NUM_DRAWS, size=self.num_samples)
+
+    def pieces(self, num_nodes: int) -> Iterator[tuple[slice, "Worlds"]]:
+        """The same worlds for some units at a time, few enough for the draws of so many nodes to be held."""
+        per_unit = (self.num_samples + _VALUES_PER_UNIT) * max(1, num_nodes)
+        for rows in progress(row_chunks(len(self._keys), per_unit, _VALUES_PER_PIECE), "Drawing counterfactuals"):
+            piece = copy.copy(self)
+            piece.facts = {node: values[rows] for node, values in self.facts.items()}
+            piece._keys, piece._responders = self._keys[rows], {}
+            yield rows, piece
 
     def simulate(
         self,
-        interventions: Mapping[Any, SetValues],
+        intervention: Intervention,
         rows: Indices,
         num_draws: int | None = None,
         nodes: Iterable[Hashable] | None = None,
     ) -> dict[Any, Values]:
-        """Counterfactual values on m lines, where line j is fact ``rows[j]`` under its own intervention.
+        """Each wanted node's values on m lines, (m, k), or (m, 1) if every draw agrees.
 
-        A node that a line's intervention cannot reach keeps the fact exactly. A value that depends on a missing cell
-        is NaN.
+        Line j is unit ``rows[j]`` under its own intervention. A node that this cannot reach keeps the fact exactly.
 
         Args:
-            interventions: For each node, the values to set, (m,), missing where the line leaves it alone; or a DoWhy
-                function of the node's recomputed value.
-            rows: Positions in the facts, (m,).
+            intervention: For each node, the values to set, (m,) or (m, k), missing where the line leaves it alone; or
+                a DoWhy function of the node's recomputed value.
+            rows: Positions among the units, (m,).
             num_draws: Use only the first k draws.
             nodes: The nodes wanted; by default all. Only they and their ancestors are computed.
-
-        Returns:
-            For each wanted node an (m, k) array, or (m, 1) if every draw agrees.
         """
-        return {node: state.values for node, state in self.trace(interventions, rows, num_draws, nodes).items()}
+        return {node: state.values for node, state in self.trace(intervention, rows, num_draws, nodes).items()}
 
     def trace(
         self,
-        interventions: Mapping[Any, SetValues],
+        intervention: Intervention,
         rows: Indices,
         num_draws: int | None = None,
         nodes: Iterable[Hashable] | None = None,
@@ -133,92 +113,106 @@ class CounterfactualWorlds:
     ) -> dict[Any, NodeState]:
         """Like `simulate`, but also tell how each value came about.
 
-        Without ``remember`` only one node's abduction is in memory at a time, and the next call has to repeat them.
+        Without ``remember`` only one node's noise is in memory at a time, and the next call has to find it again.
         """
-        rows = np.asarray(rows, dtype=np.intp)
-        num_draws = self.num_samples if num_draws is None else num_draws
-        check_count("num_draws", num_draws, 1, self.num_samples)
-        wanted = list(self.parents if nodes is None else nodes)
-        check_nodes([*interventions, *wanted], self.parents)
-        needed = set(wanted)
+        rows, wanted = np.asarray(rows, dtype=np.intp), list(self.parents if nodes is None else nodes)
+        num_draws = check_count("num_draws", self.num_samples if num_draws is None else num_draws, 1, self.num_samples)
+        check_nodes([*intervention, *wanted], self.parents)
+        tables = {
+            node: own.reshape(len(rows), -1) for node, own in intervention.items() if not callable(own) and len(rows)
+        }
+        is_free = {node: pd.isna(table[:, 0]) for node, table in tables.items()}
+        needed, states = set(wanted), dict[Hashable, NodeState]()
         for node in reversed(self.parents):
-            if node in needed:
+            if node in needed and (node not in is_free or is_free[node].any()):
                 needed.update(self.parents[node])
-
-        states: dict[Hashable, NodeState] = {}
-        for node, parents in self.parents.items():
-            if node in needed:
-                inputs = [states[parent] for parent in parents]
-                states[node] = self._advance(node, inputs, interventions.get(node), rows, num_draws)
-                if not remember:
-                    self._abductions.clear()
+        for node in filter(needed.__contains__, self.parents):
+            free = is_free.get(node, np.ones(len(rows), dtype=bool))
+            inputs = [states[parent] for parent in self.parents[node]] if free.any() else []
+            state = self._respond(node, inputs, free, rows, num_draws)
+            if callable(function := intervention.get(node)):
+                # `max(0, x)` would turn a missing value into a number.
+                outputs = apply_function(self.columns[node], function, state.values[state.known], num_draws)
+                state = _with_values(state, state.known, outputs)._replace(reached=np.ones_like(free))
+            elif not free.all():
+                outputs = as_values_of(self.columns[node], tables[node][~free], state.values.dtype == object)
+                state = _with_values(state, ~free, outputs)
+            states[node] = state
+            if not remember:
+                self._responders.clear()
         return {node: states[node] for node in wanted}
 
-    def _advance(
-        self,
-        node: Hashable,
-        parents: list[NodeState],
-        action: SetValues | None,
-        rows: Indices,
-        num_draws: int,
-    ) -> NodeState:
-        if action is None or callable(action):
-            natural = self._respond(node, parents, np.ones(len(rows), dtype=bool), rows, num_draws)
-            return natural if action is None else _apply_function(self.columns[node], action, natural, num_draws)
-        is_set = ~pd.isna(action)
-        natural = self._respond(node, parents, ~is_set, rows, num_draws)
-        natural.values[is_set] = _as_values_of(self.columns[node], action[is_set], natural.values.dtype)[:, None]
-        return natural._replace(reached=natural.reached | is_set, known=natural.known | is_set)
+    def outside(self, states: Mapping[Hashable, NodeState], rows: Indices) -> dict[Hashable, Flags]:
+        """For the states of all nodes, mark the lines that the data do not support, at the node or further upstream."""
+        outside: dict[Hashable, Flags] = {}
+        for node, parents in self.parents.items():
+            lines = states[node].responds
+            outside[node] = np.any([lines & False, *(outside[parent] & lines for parent in parents)], axis=0)
+            if lines.any():
+                facts, draws = [self.facts[p][rows[lines]] for p in parents], [states[p].values[lines] for p in parents]
+                outside[node][lines] |= self.is_outside(node, facts, draws)
+        return outside
+
+    def is_outside(self, node: Hashable, facts: Sequence[Values], draws: Sequence[Values]) -> Flags:
+        """Tell on which lines the data fail to support a node at the fact's parents, or at those of most draws.
+
+        ``facts`` holds (m,) values for each parent, and ``draws`` (m, 1) or (m, k). Only a posterior knows its rows.
+        """
+        if not (mechanism := own_mechanism(self._model, node)):
+            return np.zeros(len(facts[0]), dtype=bool)
+        new = np.broadcast_arrays(*(values[:, :_DRAWS_CHECKED] for values in draws))
+        by_draw = mechanism.outside_training(np.column_stack([values.ravel() for values in new])).reshape(new[0].shape)
+        return np.asarray((by_draw.mean(axis=1) > 0.5) | mechanism.outside_training(np.column_stack(facts)))
+
+    @abstractmethod
+    def _find_noise(self, node: Hashable) -> tuple[Responder, Indices]:
+        """The node's responder, and each unit's position in it."""
+
+    @abstractmethod
+    def _simulated(self, node: Hashable, rows: Indices) -> Flags:
+        """The units whose value comes from the node's mechanism even if nothing reaches it."""
+
+    @abstractmethod
+    def _has_noise(self, node: Hashable, rows: Indices) -> Flags:
+        """The units whose noise at the node can be found."""
+
+    def _generator(self, node: Hashable, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, list(self.parents).index(node), stream])
 
     def _respond(
         self, node: Hashable, parents: list[NodeState], free: Flags, rows: Indices, num_draws: int
     ) -> NodeState:
         """The node's own response to its parents, on the ``free`` lines."""
-        values, known = self.facts[node][rows, None], self._known[node][rows]
-        reached, varies = np.zeros((2, len(rows)), dtype=bool)
-        for parent in parents:
-            reached |= parent.reached & free
+        values, nowhere = self.facts[node][rows, None], np.zeros_like(free)
+        reached = free & np.logical_or.reduce([self._simulated(node, rows), *(parent.reached for parent in parents)])
+        state = NodeState(values, reached, nowhere, ~pd.isna(values[:, 0]) & ~reached, nowhere)
         if not reached.any():
-            return NodeState(values, reached, reached, known, varies)
-
-        answerable = reached & self._complete[node][rows] & np.logical_and.reduce([parent.known for parent in parents])
+            return state
         values[reached] = np.nan
-        parents_vary = np.logical_or.reduce([parent.varies for parent in parents])
+        responds = np.logical_and.reduce([reached, self._has_noise(node, rows), *(parent.known for parent in parents)])
+        parents_vary = np.logical_or.reduce([nowhere, *(parent.varies for parent in parents)])
         # Lines whose parents are the same in every draw are far cheaper, so they go in a call of their own.
-        for lines, width in ((answerable & ~parents_vary, 1), (answerable & parents_vary, num_draws)):
+        for lines, width in ((responds & ~parents_vary, 1), (responds & parents_vary, num_draws)):
             if lines.any():
-                abduction, positions = self._abduction(node)
+                if node not in self._responders:
+                    self._responders[node] = self._find_noise(node)
+                responder, positions = self._responders[node]
                 inputs = [parent.values[lines, :width] for parent in parents]
-                predicted = abduction.predict(inputs, positions[rows[lines]], num_draws)
-                if predicted.shape[1] > values.shape[1]:
-                    values = np.repeat(values, num_draws, axis=1)
-                values[lines] = predicted
-                varies[lines] = predicted.shape[1] > 1
-        return NodeState(values, reached, answerable, np.where(reached, answerable, known), varies)
+                predicted = responder.predict(inputs, positions[rows[lines]], num_draws)
+                state = _with_values(state, lines, predicted, predicted.shape[1] > 1)
+        return state._replace(responds=responds)
 
-    def _abduction(self, node: Hashable) -> tuple[Abduction | PointAbduction, Indices]:
-        """The node's abduction of its complete facts, and each fact's position among those."""
-        if node not in self._abductions:
-            complete = self._complete[node]
-            self._abductions[node] = self._abduct(node, np.flatnonzero(complete)), np.cumsum(complete) - 1
-        return self._abductions[node]
 
-    def _abduct(self, node: Hashable, rows: Indices) -> Abduction | PointAbduction:
-        mechanism, targets = self._mechanisms[node], self.facts[node][rows]
-        parents = np.column_stack([self.facts[parent][rows] for parent in self.parents[node]])
-        number = list(self.parents).index(node)
-        seed = int(np.random.default_rng([self._seed, number, 1]).integers(2**31))
-        if isinstance(mechanism, PosteriorMechanism):
-            draws = np.random.default_rng([self._seed, number, 0]).integers(NUM_DRAWS, size=self.num_samples)
-            return mechanism.abduct(targets, parents, draws, seed, self._noise_correlation, self._keys[rows])
-        if isinstance(mechanism, InvertibleFunctionalCausalModel):
-            return PointAbduction(
-                mechanism, targets, parents, self.num_samples, seed, self._noise_correlation, self._keys[rows]
-            )
-        raise TypeError(
-            f"The intervention reaches node {node!r}, so it needs an invertible mechanism, but it has a "
-            f"{type(mechanism).__name__}. dowhy_bwgp.assign_causal_mechanisms gives one to every kind of column."
-        )
+def _with_values(state: NodeState, lines: Flags, new: Values, varies: bool | None = None) -> NodeState:
+    """The state with new values (lines, 1 or k) on some lines. Unless told, it looks whether they vary."""
+    own = (new != new[:, :1]).any(axis=1) if varies is None else varies
+    values, all_vary = state.values, state.varies.copy()
+    all_vary[lines] = own
+    width = max(new.shape[1], values.shape[1]) if all_vary.any() else 1
+    values = values.repeat(width, axis=1) if values.shape[1] < width else values[:, :width]
+    values = values.astype(object, copy=False) if new.dtype.kind in "OUS" else values
+    values[lines] = new[:, :width]
+    return NodeState(values, state.reached | lines, state.responds, state.known | lines, all_vary)
 
 
 def _with_labels(column: Column, facts: Values) -> Column:
@@ -226,59 +220,3 @@ def _with_labels(column: Column, facts: Values) -> Column:
     if not column.takes_new_labels or not (is_new := column.is_unknown(facts)).any():
         return column
     return widened(column, facts[is_new])
-
-
-def _plain_values(column: pd.Series) -> Values:
-    is_number = column.dtype.kind in "iuf"
-    values: Values = column.to_numpy(dtype=np.float64 if is_number else object, na_value=np.nan)
-    return values
-
-
-def _as_values_of(column: Column, values: Values, dtype: np.dtype[Any]) -> Values:
-    """Cast an intervention's values to the node's ``dtype``, refusing unknown labels and what is not a number."""
-    column = replace(column, title=f"the intervention on {column.title}")
-    if not column.is_numeric:
-        return column.write(column.read(values)).astype(dtype)
-    return values.astype(object) if dtype.kind == "O" else column.quantities(values)
-
-
-def _as_dowhy_passes(column: Column, values: Values) -> Values:
-    """Booleans, whole numbers and dates as what they are, so that ``~flag`` and ``table[count]`` work."""
-    if column.time is not None:
-        return column.presented(values)
-    if column.levels is not None and all(isinstance(level, bool) for level in column.levels):
-        return values.astype(bool)
-    is_whole = column.is_discrete and values.dtype.kind == "f" and not np.any(values % 1)
-    return values.astype(np.int64) if is_whole else values
-
-
-def _apply_function(column: Column, function: Callable[[Any], Any], natural: NodeState, num_draws: int) -> NodeState:
-    """Call a DoWhy intervention on one scalar at a time, and anew for each draw, since it may be random."""
-    known = natural.known  # `max(0, x)` would turn a missing value into a number.
-    inputs = np.broadcast_to(_as_dowhy_passes(column, natural.values[known]), (known.sum(), num_draws))
-    # np.where, a common way to write a rule, returns a scalar as an array with no axes.
-    returned = (function(value) for value in inputs.flat)
-    results = np.array([item[()] if isinstance(item, np.ndarray) else item for item in returned], dtype=object)
-    if results.shape != (inputs.size,):
-        raise ValueError(f"The intervention on {column.title} must return one value, but it returned {results[0]!r}.")
-    if pd.isna(results).any():
-        raise ValueError(f"The intervention on {column.title} returned a missing value. Return x to change nothing.")
-    outputs = _as_values_of(column, results, natural.values.dtype).reshape(inputs.shape)
-    varies = np.zeros_like(known)
-    varies[known] = (outputs != outputs[:, :1]).any(axis=1)
-    width = num_draws if varies.any() else 1
-    values = np.full((len(known), width), np.nan, dtype=natural.values.dtype)
-    values[known] = outputs[:, :width]
-    return NodeState(values, np.ones_like(known), natural.responds, known, varies)
-
-
-def is_outside(mechanism: Any, facts: Sequence[Values], draws: Sequence[Values]) -> Flags:
-    """Tell on which lines the rows fail to support a node at the fact's parents, or at those of most draws.
-
-    ``facts`` holds (m,) values for each parent, and ``draws`` (m, 1) or (m, k). Only a posterior knows its rows.
-    """
-    if not isinstance(mechanism, PosteriorMechanism):
-        return np.zeros(len(facts[0]), dtype=bool)
-    new = np.broadcast_arrays(*(values[:, :_DRAWS_CHECKED] for values in draws))
-    by_draw = mechanism.outside_training(np.column_stack([values.ravel() for values in new])).reshape(new[0].shape)
-    return np.asarray((by_draw.mean(axis=1) > 0.5) | mechanism.outside_training(np.column_stack(facts)))

@@ -13,19 +13,19 @@ from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dowhy_bwgp.arrays import Flags, Floats, Values, row_chunks
+from dowhy_bwgp.arrays import Draws, Flags, Floats, Values, row_chunks
 from dowhy_bwgp.columns.column import Column, distinct, listing, read_numbers
 from dowhy_bwgp.columns.links import Link
 from dowhy_bwgp.columns.schema import UNNAMED_TARGET, Schema, one_column
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings
-from dowhy_bwgp.hashing import Keys
-from dowhy_bwgp.mechanisms.abduction import Abduction, on_complete_rows, read_targets
+from dowhy_bwgp.hashing import Keys, mix
 from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, EVALUATION, INFLUENCE, is_called_from
 from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
 from dowhy_bwgp.mechanisms.latent import LatentModel
 from dowhy_bwgp.mechanisms.new_labels import NewLabels
-from dowhy_bwgp.mechanisms.node_model import random_draws
+from dowhy_bwgp.mechanisms.node_model import DrawnUnits, random_draws
 from dowhy_bwgp.mechanisms.options import Options
+from dowhy_bwgp.mechanisms.responses import Responses, on_complete_rows, read_targets
 from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
 _HAIR = 1e-9
@@ -139,23 +139,29 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         return self._copy(_fit=fit)
 
     def abduct(
-        self,
-        targets: ArrayLike,
-        parents: ArrayLike,
-        draws: ArrayLike,
-        seed: int,
-        noise_correlation: float = 1.0,
-        keys: Keys | None = None,
-    ) -> Abduction:
-        """Infer the noise of n facts under each of K draws, which are whole numbers in ``[0, NUM_DRAWS)``.
+        self, targets: Values, parents: Values, draws: Draws, seed: int, correlation: float, keys: Keys
+    ) -> Responses:
+        """Infer the noise of n facts under each of K draws, and keep this much of it.
 
-        What a fact leaves open comes from the seed and its entry in ``keys``, by default its position.
+        What a fact leaves open comes from the seed and its entry in ``keys``.
         """
-        if not -1 <= noise_correlation <= 1:
-            raise ValueError(f"noise_correlation must be between -1 and 1, but got {noise_correlation!r}.")
-        fit, (x, values), draws = self._fitted, self._facts(targets, parents), np.asarray(draws, dtype=np.int64)
-        keys = np.arange(len(x), dtype=np.uint64) if keys is None else keys
-        return Abduction(fit.schema, fit.model, x, values, draws, seed, noise_correlation, keys)
+        fit, (x, values) = self._fitted, self._facts(targets, parents)
+        numbers, is_new = read_targets(fit.schema.target, values)
+        complete, units = ~(np.isnan(x).any(axis=1) | np.isnan(numbers)), None
+        if complete.any():
+            facts = torch.from_numpy(x[complete]), numbers[complete]
+            units = fit.model.abduct(*facts, draws, seed, correlation, mix(keys[complete], seed))
+        new_labels = np.where(is_new, values, np.array(None)) if is_new.any() else None
+        return Responses(fit.schema, units, complete, new_labels)
+
+    def with_noise(self, noise: Floats, draws: Draws) -> Responses:
+        """Return n new units, with standard normal noise (n, K) under each of K draws."""
+        fit = self._fitted
+        return Responses(fit.schema, DrawnUnits(fit.model, noise, draws), np.ones(len(noise), dtype=bool))
+
+    def adopt(self, twin: "PosteriorMechanism") -> None:
+        """Take over the columns and the fit of a copy."""
+        self._schema, self._fit = twin._schema, twin._fit
 
     def sample(self, parents: ArrayLike, noise: ArrayLike, draws: ArrayLike) -> Values:
         """Return (n,) values, each from its own standard normal noise and its own draw."""

@@ -26,7 +26,7 @@ from dowhy_bwgp.columns.links import INDICATOR
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.callers import INFLUENCE, is_called_from
-from dowhy_bwgp.mechanisms.node_model import AbductedFacts, NodeModel, TrainingSet, blend, own_draws
+from dowhy_bwgp.mechanisms.node_model import NodeModel, NoisyUnits, TrainingSet, blend, own_draws
 
 MAX_CLASSES = 32
 _QUANTILES, _SEEDS, _BANK = 2**26, 2**13, 2**8  # With the class, 52 bits.
@@ -93,9 +93,7 @@ class GumbelModel:
         parts = row_chunks(len(x), _BANK * self.num_classes)
         return np.concatenate([self._explain(x[rows], labels[rows], keys[rows]) for rows in parts])
 
-    def abduct(
-        self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
-    ) -> AbductedFacts:
+    def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys) -> NoisyUnits:
         """Draw the clocks given the winner: it finishes at an Exp(1) time, and the others have Exp(1) left to run."""
         draws = own_draws(self, draws)
         clocks = np.empty((len(x), len(draws), self.num_classes))

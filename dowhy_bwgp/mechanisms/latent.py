@@ -13,7 +13,7 @@ from dowhy_bwgp.columns.links import PASSES_BOTH, PASSES_FLOOR, PASSES_LOWER, PA
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, normal_quadrature, truncated_normal
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.latent_fit import fit_latent
-from dowhy_bwgp.mechanisms.node_model import AbductedFacts, NodeModel, TrainingSet, blend, own_draws, random_draws
+from dowhy_bwgp.mechanisms.node_model import NodeModel, NoisyUnits, TrainingSet, blend, own_draws, random_draws
 from dowhy_bwgp.mechanisms.noise import EXEMPT, EXEMPT_CENTRAL, LAYOUTS, LONG, SHORT, Layout, pack_central, unpack
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
@@ -91,9 +91,7 @@ class LatentModel:
             noise[rows] = pack_central(self._residuals(x[rows], numbers[rows], draws, chance), exemptions[rows])
         return noise
 
-    def abduct(
-        self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
-    ) -> AbductedFacts:
+    def abduct(self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys) -> NoisyUnits:
         link = self.link
         own, in_draws = link.exemptions_of(numbers)[:, None], link.exemptions_in(own_draws(self, draws))
         if self.draw is not None:

@@ -28,11 +28,11 @@ class TrainingSet:
         return Notes(weights, variances, None if heaps is None else torch.tensor(heaps), self.pooled)
 
 
-class AbductedFacts(Protocol):
-    """Facts with their abducted noise, under each of K draws."""
+class NoisyUnits(Protocol):
+    """Units with their noise, under each of K draws."""
 
     def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
-        """Return the numbers (m, num_draws) of the facts ``rows`` at the parents ``x``, (m, 1 or num_draws, d)."""
+        """Return the numbers (m, num_draws) of the units ``rows`` at the parents ``x``, (m, 1 or num_draws, d)."""
 
 
 class NodeModel(Protocol):
@@ -63,7 +63,7 @@ class NodeModel(Protocol):
 
     def abduct(
         self, x: Tensor, numbers: Floats, draws: Draws, seed: int, correlation: float, keys: Keys
-    ) -> AbductedFacts: ...
+    ) -> NoisyUnits: ...
 
     def log_likelihood(self, x: Tensor, numbers: Floats, central_warp: bool = False) -> Floats: ...
 
@@ -90,3 +90,15 @@ def blend(noise: Floats, correlation: float, keys: Keys) -> Floats:
         return noise
     fresh = ndtri(uniforms(mix(~keys, 0), noise[0].size)).reshape(noise.shape)
     return np.asarray(correlation * noise + np.sqrt(1 - correlation**2) * fresh)
+
+
+@dataclass(frozen=True)
+class DrawnUnits:
+    """Units whose standard normal noise (n, K) is given, under the draws (K,)."""
+
+    model: NodeModel
+    noise: Floats
+    draws: Draws
+
+    def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
+        return self.model.sample(x, self.noise[rows, :num_draws], self.draws[None, :num_draws])

@@ -1,10 +1,9 @@
 """The user's options for a mechanism: checked once, and held as plain values."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 
+from dowhy_bwgp.checks import check_amount, check_count, wrong_type
 from dowhy_bwgp.core import NetworkSettings, Settings, kernel_from_plain, kernel_on_features
 from dowhy_bwgp.storage import Plain
 
@@ -26,17 +25,15 @@ class Options:
     prior_variance: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("noise_variance", "learning_rate", "bound", "prior_variance"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-                raise ValueError(f"{name} must be a positive number, or None for the default, but got {value!r}.")
-        for name, least in (("bins", 2), ("draws_per_step", 1), ("steps", 1)):
-            value = getattr(self, name)
-            if value is not None and not _is_whole(value, least):
-                raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
-        widths = self.hidden_dims
-        if widths is not None and not (isinstance(widths, tuple) and widths and all(_is_whole(w, 1) for w in widths)):
-            raise ValueError(f"hidden_dims must list the layers' widths, such as (10, 10), but got {widths!r}.")
+        for name, value in self._given().items():
+            if name in ("noise_variance", "learning_rate", "bound", "prior_variance"):
+                check_amount(name, value)
+            elif name in ("bins", "draws_per_step", "steps"):
+                check_count(name, value, 2 if name == "bins" else 1)
+        if self.hidden_dims is not None and not (isinstance(self.hidden_dims, tuple) and self.hidden_dims):
+            raise wrong_type("hidden_dims", "a list of the layers' widths, such as (10, 10)", self.hidden_dims)
+        for width in self.hidden_dims or ():
+            check_count("Each of hidden_dims", width, 1)
 
     def settings(self, warp: bool, terms: bool, owners: Sequence[int]) -> Settings:
         """Return the core's settings for features that encode these parents.
@@ -56,7 +53,3 @@ class Options:
 
     def _given(self) -> Plain:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not f.default}
-
-
-def _is_whole(value: object, least: int) -> bool:
-    return isinstance(value, Integral) and int(value) >= least

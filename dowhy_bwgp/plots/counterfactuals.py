@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dowhy_bwgp.checks import interval_ends
+from dowhy_bwgp.graph.estimates import interval_ends
 from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels, shared_legend
 from dowhy_bwgp.plots.text import literal
 from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
@@ -19,7 +19,7 @@ _MOST_CLASSES_NAMED = 12
 
 def plot_counterfactuals(nodes: Mapping[Hashable, NodeDraws], index: pd.Index, level: float) -> Figure:
     """Draw a panel per node, in the form that suits its kind and the number of rows."""
-    quantiles = [0.5, *interval_ends(level)]
+    interval_ends(level)
     figure, axes = panels(len(nodes))
     for ax, (name, node) in zip(axes, nodes.items(), strict=True):
         ax.set_xlabel(literal(name))
@@ -28,9 +28,9 @@ def plot_counterfactuals(nodes: Mapping[Hashable, NodeDraws], index: pd.Index, l
         elif node.is_discrete and (node.is_label or len(node.classes()) <= _MOST_CLASSES_NAMED):
             _class_shares(ax, node)
         elif len(index) == 1:
-            _density(ax, node, quantiles, level)
+            _density(ax, node, level)
         else:
-            _intervals(ax, node, index, quantiles, level)
+            _intervals(ax, node, index, level)
     shared_legend(figure)
     return figure
 
@@ -49,9 +49,9 @@ def _class_shares(ax: Axes, node: NodeDraws) -> None:
         ax.set_title(f"{node.outside.sum()} row(s) outside the training data", color=WARNING_COLOUR, size="medium")
 
 
-def _density(ax: Axes, node: NodeDraws, quantiles: list[float], level: float) -> None:
+def _density(ax: Axes, node: NodeDraws, level: float) -> None:
     draws = node.values[0]
-    _, median, lower, upper = node.statistics(quantiles)[0]
+    _, median, lower, upper = node.statistics(level)[0]
     colour, suffix = (WARNING_COLOUR, ", outside the data") if node.outside[0] else (MODEL_COLOUR, "")
     low, high = np.quantile(draws, [0.001, 0.999])
     if high - low > 1e-9 * abs(high):
@@ -62,14 +62,14 @@ def _density(ax: Axes, node: NodeDraws, quantiles: list[float], level: float) ->
     ax.set(yticks=[], ylabel="posterior density")
 
 
-def _intervals(ax: Axes, node: NodeDraws, index: pd.Index, quantiles: list[float], level: float) -> None:
+def _intervals(ax: Axes, node: NodeDraws, index: pd.Index, level: float) -> None:
     """A line per row: by name while they are few, and otherwise in the order of their facts."""
     named = len(index) <= _MOST_ROWS_NAMED
     rows = np.arange(len(index))
     if not named:
         rows = rows[node.known][np.argsort(node.facts[node.known])]
         rows = rows[:: -(-len(rows) // _MOST_ROWS_DRAWN)]
-    _, median, lower, upper = node.statistics(quantiles)[rows].T
+    _, median, lower, upper = node.statistics(level)[rows].T
     heights, size = np.arange(len(rows)), 5 if named else 1.5
     for outside, colour, suffix in ((False, MODEL_COLOUR, ""), (True, WARNING_COLOUR, ", outside the data")):
         chosen = node.outside[rows] == outside

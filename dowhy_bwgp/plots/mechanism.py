@@ -9,7 +9,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 from matplotlib.axes import Axes
 
 from dowhy_bwgp.arrays import Floats, Values
-from dowhy_bwgp.checks import interval_ends
+from dowhy_bwgp.graph.estimates import interval_ends, median_and_ends
 from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels
 from dowhy_bwgp.plots.text import literal
 from dowhy_bwgp.queries.mechanism_slice import MechanismSlice, slice_mechanism
@@ -46,7 +46,7 @@ def plot_mechanism(
         noise_correlation: As in `counterfactual_distribution`.
         ax: The axes to draw on; by default a new figure's.
     """
-    low, high = interval_ends(level)
+    interval_ends(level)
     if ax is not None and not isinstance(ax, Axes):
         raise TypeError(f"ax must be one Matplotlib Axes, but it is a {type(ax).__name__}.")
     cut = slice_mechanism(causal_model, node, data, parent, fact, span, noise_correlation)
@@ -56,11 +56,11 @@ def plot_mechanism(
 
     ax.scatter(_positions(cut, cut.data_parent), cut.data_values, 9, "0.45", alpha=0.6, linewidths=0, zorder=2)
     ax.collections[-1].set_label("data, moved to the held parents" if cut.held else "data")
-    _band(ax, cut, cut.predictive, (low, high), color=MODEL_COLOUR, alpha=0.15)
-    _band(ax, cut, cut.predictive, (0.25, 0.75), color=MODEL_COLOUR, alpha=0.2)
+    _band(ax, cut, cut.predictive, level, color=MODEL_COLOUR, alpha=0.15)
+    _band(ax, cut, cut.predictive, 0.5, color=MODEL_COLOUR, alpha=0.2)
     _centre(ax, cut, cut.predictive, color=MODEL_COLOUR, linewidth=1, label=f"new unit{bands[0]}")
     if cut.counterfactual is not None:
-        _band(ax, cut, cut.counterfactual, (low, high), color=WARNING_COLOUR, alpha=0.35, zorder=3)
+        _band(ax, cut, cut.counterfactual, level, color=WARNING_COLOUR, alpha=0.35, zorder=3)
         _centre(ax, cut, cut.counterfactual, color=WARNING_COLOUR, label=f"counterfactual{bands[1]}", zorder=4)
         ax.plot(_positions(cut, cut.fact_parent), cut.fact_value, "o", color=FACT_COLOUR, label="fact", zorder=5)
 
@@ -86,10 +86,10 @@ def _outline(cut: MechanismSlice, heights: Floats) -> tuple[Values, Floats]:
     return np.add.outer(np.arange(len(cut.grid)), _BOX_OFFSETS).ravel(), np.repeat(heights, len(_BOX_OFFSETS))
 
 
-def _band(ax: Axes, cut: MechanismSlice, draws: Floats, ends: tuple[float, float], **style: Any) -> None:
+def _band(ax: Axes, cut: MechanismSlice, draws: Floats, level: float, **style: Any) -> None:
     if cut.column.kind == "binary":  # Its band would fill the plot, and its mean says everything.
         return
-    (positions, lower), (_, upper) = (_outline(cut, np.quantile(draws, end, axis=1)) for end in ends)
+    (positions, lower), (_, upper) = (_outline(cut, ends) for ends in median_and_ends(draws, level)[1:])
     ax.fill_between(positions, lower, upper, linewidth=0, **style)
 
 

@@ -13,7 +13,7 @@ from dowhy.graph import get_ordered_predecessors, validate_acyclic
 from dowhy_bwgp.checks import require_causal_model
 from dowhy_bwgp.columns.column import Column, is_number, listing, title_of
 from dowhy_bwgp.columns.kinds import Declaration, choose_column
-from dowhy_bwgp.graph.tables import read_table, select_columns
+from dowhy_bwgp.graph.tables import node_index, read_table, select_columns
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.continuous import BWGPMechanism
 from dowhy_bwgp.mechanisms.discrete import (
@@ -98,7 +98,7 @@ def assign_causal_mechanisms(
         assigned = causal_model.causal_mechanism(node)
         if isinstance(assigned, PosteriorMechanism) and (node in chosen or assigned.schema is None):
             assigned.set_columns(*schema)
-    index = pd.Index(nodes, name="node", tupleize_cols=False)
+    index = node_index(nodes)
     return AssignmentSummary(pd.DataFrame(lines, index, ["kind", "values", "reason", "mechanism", "rows", "left_out"]))
 
 

@@ -11,7 +11,7 @@ from dowhy.gcm.causal_models import validate_causal_dag
 from dowhy_bwgp.checks import require_causal_model
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS
 from dowhy_bwgp.graph.copying import copy_mechanisms
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.graph.nodes import own_mechanism
 
 Model = TypeVar("Model", bound=ProbabilisticCausalModel)
 
@@ -37,11 +37,10 @@ def _fixed_at(causal_model: Model, next_draw: Callable[[], int]) -> Model:
     fixed.graph = causal_model.graph_copier(causal_model.graph)
     others = {}
     for node in causal_model.graph:
-        mechanism = causal_model.causal_mechanism(node)
-        if isinstance(mechanism, PosteriorMechanism):
+        if mechanism := own_mechanism(causal_model, node):
             fixed.set_causal_mechanism(node, mechanism.at_draw(next_draw()))
         else:
-            others[node] = mechanism
+            others[node] = causal_model.causal_mechanism(node)
     for node, twin in zip(others, copy_mechanisms(list(others.values())), strict=True):
         fixed.set_causal_mechanism(node, twin)
     return fixed

@@ -1,8 +1,7 @@
 """Draws of one mechanism along one parent, with the other parents held still."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.arrays import Floats, Indices, Values
-from dowhy_bwgp.checks import check_nodes, require_causal_model
+from dowhy_bwgp.checks import check_nodes, read_range, require_causal_model
 from dowhy_bwgp.columns.column import Column
+from dowhy_bwgp.graph.facts import CounterfactualWorlds
 from dowhy_bwgp.graph.seeding import next_seed
 from dowhy_bwgp.graph.tables import read_table
-from dowhy_bwgp.graph.worlds import CounterfactualWorlds
 from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
 
 _GRID_SIZE = 80
@@ -51,8 +50,7 @@ def slice_mechanism(
     """Sweep ``parent`` for a new unit and for ``fact``. The arguments are those of `plot_mechanism`."""
     require_causal_model(causal_model)
     check_nodes([node], causal_model.graph)
-    if span is not None:
-        _check_span(span)
+    span = None if span is None else read_range("span", span)
     data = read_table(data, "data")
     observed = CounterfactualWorlds(causal_model, data, _DRAWS_PER_DATA_POINT, next_seed())
     parents = observed.parents[node]
@@ -102,12 +100,6 @@ def slice_mechanism(
         fact_parent=fact_parent,
         fact_value=np.empty(0) if unit is None else unit.facts[node].astype(np.float64),
     )
-
-
-def _check_span(span: Any) -> None:
-    is_pair = isinstance(span, Sequence | np.ndarray) and len(span) == 2
-    if not (is_pair and all(isinstance(end, Real) for end in span) and -np.inf < span[0] <= span[1] < np.inf):
-        raise ValueError(f"span must be a finite (low, high) with low below high, but it is {span!r}.")
 
 
 def _read_fact(

@@ -10,8 +10,9 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.checks import check_count, check_nodes, require_causal_model
-from dowhy_bwgp.graph.worlds import CounterfactualWorlds
-from dowhy_bwgp.recourse.arguments import read_actions, read_names, read_observed
+from dowhy_bwgp.graph.facts import CounterfactualWorlds
+from dowhy_bwgp.graph.interventions import InterventionReader
+from dowhy_bwgp.graph.tables import read_table
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
 from dowhy_bwgp.recourse.costs import ActionCost, RowFunction
 from dowhy_bwgp.recourse.decision_rule import DecisionRule
@@ -87,7 +88,7 @@ def find_recourse(
     if budget is not None:
         check_count("budget", budget, least=10, most=100_000)
     specs = _read_actionable(actionable)
-    observed_data = read_observed(observed_data)
+    observed_data = _read_observed(observed_data)
     problem = Problem(
         causal_model,
         DecisionRule(classifier, observed_data, _read_features(features), desired_class),
@@ -141,8 +142,12 @@ def evaluate_actions(
         ``success_probability`` with its ``standard_error``, its ``expected_score``, and ``outside_data``, which marks
         an answer that rests on extrapolation.
     """
-    observed_data = read_observed(observed_data)
-    settings = read_actions(actions, observed_data.index)
+    observed_data = _read_observed(observed_data)
+    settings = InterventionReader(causal_model, observed_data.index, "actions")(actions)
+    if not settings:
+        raise ValueError("actions names no node. To check doing nothing, give a node missing values.")
+    if computed := [node for node in settings if callable(settings[node])]:
+        raise TypeError(f"The action on {computed[0]!r} must be a value, or a list or Series of them, not a function.")
     specs = _read_actionable(list(settings) if actionable is None else actionable)
     unlisted = [node for node in settings if node not in specs and pd.notna(settings[node]).any()]
     if unlisted:
@@ -173,7 +178,7 @@ def evaluate_actions(
 def _read_actionable(actionable: Any) -> dict[Hashable, Actionable]:
     """Turn a list of nodes, or a mapping to their limits, into the latter."""
     if not isinstance(actionable, Mapping):
-        actionable = dict.fromkeys(read_names(actionable, "actionable"), Actionable())
+        actionable = dict.fromkeys(_read_names(actionable, "actionable"), Actionable())
     if not actionable:
         raise ValueError("actionable is empty. Name at least one node that individuals can change.")
     for node, spec in actionable.items():
@@ -186,11 +191,11 @@ def _read_tolerances(must_not_move: Any) -> dict[Hashable, float]:
     """Turn a list of nodes, or a mapping to how far each may move, into the latter."""
     if isinstance(must_not_move, Mapping):
         return dict(must_not_move)
-    return dict.fromkeys(read_names(must_not_move, "must_not_move"), 0.0)
+    return dict.fromkeys(_read_names(must_not_move, "must_not_move"), 0.0)
 
 
 def _read_features(features: Any) -> list[Hashable] | None:
-    return None if features is None else read_names(features, "features")
+    return None if features is None else _read_names(features, "features")
 
 
 def _with_data(
@@ -215,3 +220,20 @@ def _with_data(
     # A node whose parents are held where they were comes back only up to rounding error.
     tolerances = {node: allowed + 1e-8 * domains[node].span for node, allowed in problem.must_not_move.items()}
     return replace(problem, must_not_move=tolerances), Individuals(observed_data, limits)
+
+
+def _read_observed(observed_data: Any) -> pd.DataFrame:
+    """The individuals' rows as a pandas frame of our own."""
+    frame = read_table(observed_data, "observed_data")
+    if not frame.columns.is_unique:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise ValueError(f"observed_data has several columns named {repeated!r}. Keep one.")
+    return frame.copy()
+
+
+def _read_names(names: Any, argument: str) -> list[Hashable]:
+    """One name, or several, as a list."""
+    listed = [names] if np.isscalar(names) else list(names) if isinstance(names, Iterable) else None
+    if listed is None or not all(isinstance(name, Hashable) for name in listed):
+        raise TypeError(f"{argument} must be a list of column names, but it is {names!r}.")
+    return listed

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.arrays import Floats, Indices, Values
-from dowhy_bwgp.graph.worlds import is_outside
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.graph.estimates import median_and_ends
+from dowhy_bwgp.graph.nodes import own_mechanism
 from dowhy_bwgp.recourse.constraints import standard_error
 from dowhy_bwgp.recourse.costs import cost_function
 from dowhy_bwgp.recourse.search import DrawPlan
@@ -114,8 +114,8 @@ def _effects(tester: ActionTester, row: int, action: Floats, outcomes: Outcomes,
     for node, values in outcomes.values.items():
         fact, draws = facts[node][row], values[line]
         if pd.isna(settings.get(node)) and not pd.isna(draws).any() and (draws != fact).any():
-            mechanism = tester.problem.causal_model.causal_mechanism(node)
-            has_levels = isinstance(mechanism, PosteriorMechanism) and mechanism.levels is not None
+            own = own_mechanism(tester.problem.causal_model, node)
+            has_levels = own is not None and own.levels is not None
             effects.append(_knock_on(node, fact, draws, has_levels or draws.dtype == object))
     return tuple(effects)
 
@@ -124,7 +124,7 @@ def _knock_on(node: Hashable, fact: Any, draws: Values, is_label: bool) -> NodeC
     if is_label:
         shares = pd.Series(draws).value_counts(normalize=True)
         return NodeChange(node, False, fact, shares.index[0], probability=float(shares.iloc[0]))
-    lower, median, upper = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
+    median, lower, upper = median_and_ends(draws, 0.9).tolist()
     probability = float((draws == median).mean()) if lower == upper else np.nan
     return NodeChange(node, False, fact, float(draws.mean()), lower, upper, probability, median)
 
@@ -142,6 +142,6 @@ def _leaves_data(tester: ActionTester, row: int, action: Floats, outcomes: Outco
         facts = [worlds.facts[parent][[row]] for parent in parents]
         draws = [outcomes.values[p][[line]] if p in outcomes.values else worlds.facts[p][[row], None] for p in parents]
         is_moved = any((new != old).any() for new, old in zip(draws, facts, strict=True))
-        if is_moved and is_outside(problem.causal_model.causal_mechanism(node), facts, draws).any():
+        if is_moved and worlds.is_outside(node, facts, draws).any():
             return True
     return False

@@ -5,12 +5,12 @@ Each constraint reads verdicts of shape (actions, draws, classifiers), with one 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 from scipy.special import logit
 
 from dowhy_bwgp.arrays import Flags, Floats
+from dowhy_bwgp.checks import check_amount, check_probability, check_score
 from dowhy_bwgp.recourse.verdicts import Verdicts
 
 TOLERATED_ERRORS = 2.0
@@ -36,8 +36,7 @@ class SuccessProbability(Constraint):
     confidence: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.confidence, Real) or not 0 < self.confidence < 1:
-            raise ValueError(f"confidence must lie strictly between 0 and 1, like 0.95, but it is {self.confidence!r}.")
+        check_probability("confidence", self.confidence)
 
     def margin(self, verdicts: Verdicts, caution: float) -> Floats:
         standings = verdicts.standings
@@ -67,8 +66,7 @@ class ExpectedScore(Constraint):
     at_least: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.at_least, Real) or not 0 < self.at_least <= 1:
-            raise ValueError(f"at_least must be a score above 0 and at most 1, but it is {self.at_least!r}.")
+        check_score("at_least", self.at_least)
 
     def margin(self, verdicts: Verdicts, caution: float) -> Floats:
         scores = verdicts.scores
@@ -82,8 +80,7 @@ class LowerConfidenceBound(Constraint):
     num_sd: float = 2.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.num_sd, Real) or not 0 <= self.num_sd < np.inf:
-            raise ValueError(f"num_sd must be a finite number of at least 0, but it is {self.num_sd!r}.")
+        check_amount("num_sd", self.num_sd, allow_zero=True)
 
     def margin(self, verdicts: Verdicts, caution: float) -> Floats:
         threshold = float(verdicts.cutoffs.mean())

@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from dowhy_bwgp.arrays import Flags, Floats, Values
+from dowhy_bwgp.checks import check_amount
 from dowhy_bwgp.columns.column import Column
-from dowhy_bwgp.recourse.arguments import per_row
+from dowhy_bwgp.graph.interventions import per_row
 from dowhy_bwgp.recourse.domains import Domain
 
 PerIndividual: TypeAlias = (
@@ -52,8 +52,7 @@ class Actionable:
         if self.direction not in (None, "increase", "decrease"):
             raise ValueError(f"direction must be 'increase', 'decrease' or None, but it is {self.direction!r}.")
         for name, number in (("weight", self.weight), ("step", 1.0 if self.step is None else self.step)):
-            if not isinstance(number, Real) or not 0 < number < np.inf:
-                raise ValueError(f"{name} must be a positive, finite number, but it is {number!r}.")
+            check_amount(name, number)
         if self.values is not None and (
             isinstance(self.values, str) or not isinstance(self.values, Sized) or not len(self.values)
         ):
@@ -200,7 +199,7 @@ def _as_list(values: Any) -> list[Any]:
     return list(np.asarray(values) if hasattr(values, "__array__") else values)
 
 
-def _per_individual(limit: Any, observed_data: pd.DataFrame, name: str) -> NDArray[np.object_]:
+def _per_individual(limit: Any, observed_data: pd.DataFrame, name: str) -> Values:
     limit = limit(observed_data) if callable(limit) else limit
     limit = pd.Series(limit) if isinstance(limit, Mapping) else limit
     return per_row(np.nan if limit is None else limit, observed_data.index, name)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 
 import networkx as nx
 import numpy as np
@@ -11,14 +10,13 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 
 from dowhy_bwgp.arrays import Flags
-from dowhy_bwgp.checks import check_count
+from dowhy_bwgp.checks import check_count, check_number, check_score
+from dowhy_bwgp.graph.facts import MAX_SAMPLES
 from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
 from dowhy_bwgp.recourse.costs import ActionCost, RowFunction, cost_function, cost_units
 from dowhy_bwgp.recourse.decision_rule import DecisionRule
 from dowhy_bwgp.recourse.individuals import Individuals
-
-MOST_SAMPLES = 100_000
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,8 @@ class Problem:
     def __post_init__(self) -> None:
         if not isinstance(self.constraint, Constraint):
             raise TypeError(f"constraint must be an ExpectedScore or a LowerConfidenceBound, not {self.constraint!r}.")
-        if self.threshold is not None and (not isinstance(self.threshold, Real) or not 0 < self.threshold <= 1):
-            raise ValueError(f"threshold must be a score above 0 and at most 1, but it is {self.threshold!r}.")
+        if self.threshold is not None:
+            check_score("threshold", self.threshold)
         if not callable(self.cost) and not (isinstance(self.cost, str) and self.cost in ("l2", "l1")):
             raise ValueError(f"cost must be 'l2', 'l1' or a function of the old and new rows, but it is {self.cost!r}.")
         if self.feasible is not None and not callable(self.feasible):
@@ -49,16 +47,15 @@ class Problem:
         for node, tolerance in self.must_not_move.items():
             if node in self.actionable:
                 raise ValueError(f"{node!r} is both actionable and in must_not_move. Take it out of one of them.")
-            if not isinstance(tolerance, Real) or not tolerance >= 0:
-                raise ValueError(f"must_not_move needs a tolerance of at least 0 for {node!r}, not {tolerance!r}.")
+            check_number(f"must_not_move for {node!r}", tolerance, "a tolerance of at least 0", lambda own: own >= 0)
         if self.max_nodes is not None:
             check_count("max_nodes", self.max_nodes, least=1)
         if self.requested_samples is not None:
-            check_count("num_samples", self.requested_samples, least=2, most=MOST_SAMPLES)
+            check_count("num_samples", self.requested_samples, least=2, most=MAX_SAMPLES)
         if self.num_samples * self._risk < (1 if self.requested_samples else 10) - 1e-6:
             raise ValueError(
                 f"{self.num_samples:,} draws are too few to check a confidence of {1 - self._risk:g}. Lower the "
-                f"confidence or raise num_samples, which can be up to {MOST_SAMPLES:,}."
+                f"confidence or raise num_samples, which can be up to {MAX_SAMPLES:,}."
             )
 
     @property
@@ -68,7 +65,7 @@ class Problem:
     @property
     def num_samples(self) -> int:
         """As requested, or else enough for about ten draws to fail at the bound, and at least 1,000."""
-        return self.requested_samples or int(np.clip(round(10 / self._risk), 1000, MOST_SAMPLES))
+        return self.requested_samples or int(np.clip(round(10 / self._risk), 1000, MAX_SAMPLES))
 
     @cached_property
     def rule_names(self) -> list[str]:

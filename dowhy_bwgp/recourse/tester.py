@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.arrays import Flags, Floats, Indices, Values
-from dowhy_bwgp.graph.worlds import CounterfactualWorlds
+from dowhy_bwgp.graph.facts import CounterfactualWorlds
 from dowhy_bwgp.recourse.individuals import Individuals, with_every_node
 from dowhy_bwgp.recourse.problem import Problem
 from dowhy_bwgp.recourse.row_functions import ask_rows

@@ -8,8 +8,8 @@ import pytest
 from dowhy import gcm
 
 import dowhy_bwgp as bwgp
+from dowhy_bwgp.graph.facts import CounterfactualWorlds
 from dowhy_bwgp.graph.fitting import refit
-from dowhy_bwgp.graph.worlds import CounterfactualWorlds
 
 WITH_ROWS = {
     "assign": lambda model, rows, **options: bwgp.assign_causal_mechanisms(model, rows, **options),

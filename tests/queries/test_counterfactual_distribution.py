@@ -7,7 +7,7 @@ import pytest
 from dowhy import gcm
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.queries.counterfactuals import api as counterfactuals
+from dowhy_bwgp.graph import worlds
 
 PLUS_ONE = {"x": lambda x: x + 1}
 
@@ -124,7 +124,7 @@ def test_average_effect_is_taken_within_each_draw(chain, chain_data):
 
 def test_pieces_share_their_posterior_draws(chain, chain_data, monkeypatch):
     whole = distribution(chain, PLUS_ONE, chain_data[:9])
-    monkeypatch.setattr(counterfactuals, "_VALUES_PER_PIECE", 1500)
+    monkeypatch.setattr(worlds, "_VALUES_PER_PIECE", 1500)
 
     pieces = distribution(chain, PLUS_ONE, chain_data[:9])
     loose = distribution(chain, {"m": 0.0}, chain_data.iloc[[0] * 9], noise_correlation=0)

@@ -9,7 +9,7 @@ import pytest
 from dowhy import gcm
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.queries.counterfactuals import api as counterfactuals
+from dowhy_bwgp.graph import worlds
 
 
 def draws(model, interventions, facts, node, **options):
@@ -26,7 +26,7 @@ def test_a_small_step_along_a_chain_has_the_true_slope_in_every_draw(chain, chai
 
 @pytest.mark.parametrize("node", ["cured", "grade"])
 def test_discrete_noise_is_shared_whatever_else_is_reached(table, table_data, node, monkeypatch):
-    monkeypatch.setattr(counterfactuals, "_VALUES_PER_PIECE", 50_000)
+    monkeypatch.setattr(worlds, "_VALUES_PER_PIECE", 50_000)
     levels = np.linspace(-1, 2, len(table_data))
     alone = {"level": levels} if node == "cured" else {"dose": 0.3, "level": levels}
 

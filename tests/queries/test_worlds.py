@@ -9,7 +9,7 @@ from scipy.stats import expon, kstest, norm
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.datasets import Equation, KnownSCM, loan_scm
-from dowhy_bwgp.graph.worlds import CounterfactualWorlds
+from dowhy_bwgp.graph.facts import CounterfactualWorlds
 
 pytestmark = pytest.mark.filterwarnings("ignore:The mechanisms of")
 

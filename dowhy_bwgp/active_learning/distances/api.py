@@ -9,11 +9,12 @@ from dowhy.gcm import ProbabilisticCausalModel, draw_samples, interventional_sam
 from dowhy.gcm.independence_test.kernel_operation import apply_rbf_kernel
 from scipy.spatial.distance import pdist
 
-from dowhy_bwgp.active_learning.candidates import Candidates, Intervention, read_candidates, values_of
+from dowhy_bwgp.active_learning.candidates import Candidates, read_candidates
 from dowhy_bwgp.active_learning.distances.divergence import Divergence
 from dowhy_bwgp.arrays import Floats, Indices
-from dowhy_bwgp.checks import amount, require_count
+from dowhy_bwgp.checks import check_amount, check_count
 from dowhy_bwgp.columns.column import is_number
+from dowhy_bwgp.graph.interventions import Intervention, values_of
 from dowhy_bwgp.graph.nodes import column_of, require_fitted
 from dowhy_bwgp.graph.tasks import progress
 
@@ -76,9 +77,9 @@ def _compare(
     require_fitted(estimate, "estimate")
     if odd := set(reference.graph) ^ set(estimate.graph):
         raise ValueError(f"The two models need the same nodes, but only one of them has {sorted(odd, key=str)}.")
-    require_count("num_samples", num_samples, 50, _MAX_SAMPLES)
+    check_count("num_samples", num_samples, 50, _MAX_SAMPLES)
     if lengthscale is not None:
-        amount(lengthscale, "lengthscale")
+        check_amount("lengthscale", lengthscale)
     checked = read_candidates(reference, interventions)
     divergence = Divergence(reference, estimate) if "kl" in metrics else None
     lines = []

@@ -12,7 +12,7 @@ from scipy.special import logsumexp, ndtr
 from scipy.stats import norm
 
 from dowhy_bwgp.active_learning.distances.laws import ExactLaw, Law, Likelihood, exact_law, law_of
-from dowhy_bwgp.arrays import Flags, Floats, Values
+from dowhy_bwgp.arrays import Flags, Floats, Values, row_chunks
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.kinds import holds_labels
 from dowhy_bwgp.columns.possible import as_numbers, can_take
@@ -25,7 +25,6 @@ Density = Callable[[Values, Values], Likelihood]
 # Normal scores at which the noise is tabulated: closely where its mass is, and then as far as floats reach.
 _SCORES = np.concatenate([np.arange(-37, -4, 0.2), np.linspace(-4, 4, 1601), np.arange(4.2, 37, 0.2)])
 _NUM_DRAWS = 1000
-_ROWS_PER_CHUNK = 250
 
 
 def density_of(causal_model: ProbabilisticCausalModel, node: Hashable) -> Density:
@@ -169,5 +168,5 @@ def _by_simulation(mechanism: Any, parents: Values, values: Values) -> Likelihoo
 
 
 def _in_chunks(density: Density, parents: Values, values: Values) -> Likelihood:
-    chunks = (slice(start, start + _ROWS_PER_CHUNK) for start in range(0, len(values), _ROWS_PER_CHUNK))
+    chunks = row_chunks(len(values), len(_SCORES))
     return Likelihood(*np.concatenate([density(parents[rows], values[rows]) for rows in chunks], axis=1))

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.active_learning.candidates import Intervention
 from dowhy_bwgp.active_learning.distances.densities import density_of
 from dowhy_bwgp.graph.fitting import node_arrays
-from dowhy_bwgp.graph.nodes import column_of
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.graph.interventions import Intervention
+from dowhy_bwgp.graph.nodes import column_of, own_mechanism
 
 
 class Divergence:
@@ -51,7 +50,6 @@ class Divergence:
 
 def _unseen_mass(estimate: ProbabilisticCausalModel, node: Hashable) -> float:
     """The log probability of a heap that the estimate has not seen. If its column was guessed, one row in n has it."""
-    mechanism = estimate.causal_mechanism(node)
-    if isinstance(mechanism, PosteriorMechanism) and column_of(estimate, node).has_guessed_limits:
+    if (mechanism := own_mechanism(estimate, node)) and column_of(estimate, node).has_guessed_limits:
         return -math.log1p(len(mechanism.training_targets))
     return -math.inf

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.active_learning.candidates import Experiment, Intervention
+from dowhy_bwgp.active_learning.candidates import Experiment
 from dowhy_bwgp.active_learning.records.ledger import Ledger
 from dowhy_bwgp.active_learning.records.zones import Controls, success_chances
 from dowhy_bwgp.arrays import Floats
 from dowhy_bwgp.graph.fitting import training_rows
+from dowhy_bwgp.graph.interventions import Intervention
 from dowhy_bwgp.graph.nodes import column_of
 
 # The gain where nothing could ever be measured stays huge, and would outbid the rest at any chance above zero.
@@ -90,7 +91,7 @@ def warn_of_failures(
         warnings.warn(
             f"{' '.join(news)} Suggestions keep away from where runs fail, and have given up on {given_up} of "
             f"{len(experiments)} candidates. See `campaign.failures`.",
-            stacklevel=5,
+            stacklevel=6,
         )
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.active_learning.candidates import Experiment, Intervention
+from dowhy_bwgp.active_learning.candidates import Experiment
 from dowhy_bwgp.arrays import Flags
+from dowhy_bwgp.graph.interventions import Intervention
 
 HISTORY_COLUMNS = ["intervention", "rows", "cost", "spend", "log_score", "coverage", "risk_before", "risk"]
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.active_learning.candidates import list_values
 from dowhy_bwgp.checks import wrong_type
-from dowhy_bwgp.graph.tables import as_pandas
+from dowhy_bwgp.graph.tables import as_pandas, list_values
 from dowhy_bwgp.storage import frame_from_plain, frame_to_plain
 
 # A generator may be endless, and a container may hold itself.

@@ -10,14 +10,13 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.graph import get_ordered_predecessors
 
-from dowhy_bwgp.active_learning.candidates import Intervention, list_values
-from dowhy_bwgp.checks import amount, check_nodes, wrong_type
+from dowhy_bwgp.checks import check_amount, check_nodes, wrong_type
 from dowhy_bwgp.columns.column import distinct, listing
 from dowhy_bwgp.columns.possible import can_take
 from dowhy_bwgp.graph.fitting import node_arrays, training_rows
-from dowhy_bwgp.graph.nodes import column_of
-from dowhy_bwgp.graph.tables import read_frame, read_table
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism
+from dowhy_bwgp.graph.interventions import Intervention
+from dowhy_bwgp.graph.nodes import column_of, own_mechanism
+from dowhy_bwgp.graph.tables import list_values, read_frame, read_table
 
 Tolerance = float | Mapping[Any, float]
 
@@ -37,13 +36,13 @@ def read_tolerances(
     columns = {node: column_of(causal_model, node) for node in causal_model.graph}
     numeric = [node for node, column in columns.items() if column.is_numeric and data[node].dtype.kind == "f"]
     if not isinstance(tolerance, Mapping | None):
-        return dict.fromkeys(numeric, amount(tolerance, "tolerance", allow_zero=True))
+        return dict.fromkeys(numeric, check_amount("tolerance", tolerance, allow_zero=True))
     given = tolerance or {}
     check_nodes(given, columns)
     tolerances = {}
     for node in numeric:
         if node in given:
-            tolerances[node] = amount(given[node], f"The tolerance of {node!r}", allow_zero=True)
+            tolerances[node] = check_amount(f"The tolerance of {node!r}", given[node], allow_zero=True)
         elif columns[node].is_discrete and not columns[node].has_guessed_limits:
             tolerances[node] = 0.0
         else:
@@ -51,17 +50,6 @@ def read_tolerances(
             span = float(np.ptp(np.hstack([*data[node].quantile([0.1, 0.9]), *settings])))
             tolerances[node] = min(_DEFAULT_TOLERANCE * span, _MOST_PLAY if columns[node].is_discrete else np.inf)
     return tolerances
-
-
-def read_first_rows(data: Any, intervened: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Return both tables as pandas'. A Polars or Arrow ``intervened`` has no row labels, so it goes by position."""
-    frame = read_table(data, "data")
-    if intervened is None or isinstance(intervened, pd.DataFrame):
-        return frame, intervened
-    marks = read_table(intervened, "intervened")
-    if len(marks) != len(frame):
-        raise ValueError(f"intervened needs a row for each of the {len(frame)} rows of data, but has {len(marks)}.")
-    return frame, marks.set_axis(frame.index, axis=0)
 
 
 def read_costs(costs: Any, num_results: int) -> list[float | None]:
@@ -128,8 +116,7 @@ def score_rows(
     scores: list[float] = []
     ranks: list[float] = []
     for node in causal_model.graph:
-        mechanism = causal_model.causal_mechanism(node)
-        if node in intervention or not isinstance(mechanism, PosteriorMechanism):
+        if node in intervention or not (mechanism := own_mechanism(causal_model, node)):
             continue
         usable = training_rows(causal_model, node, frame, np.zeros(len(frame), dtype=bool))
         for parent in get_ordered_predecessors(causal_model.graph, node):

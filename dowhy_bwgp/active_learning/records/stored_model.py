@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from dowhy.gcm import ProbabilisticCausalModel, ScipyDistribution
 from joblib import wrap_non_picklable_objects
 
-from dowhy_bwgp.graph.rollback import mechanism_parts
+from dowhy_bwgp.graph.copying import parts_of
+from dowhy_bwgp.graph.nodes import own_mechanism
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.root import RootDistribution
 
@@ -17,8 +18,8 @@ def fingerprint(causal_model: ProbabilisticCausalModel) -> dict[Hashable, int]:
     checksums = {}
     for node in causal_model.graph:
         mechanism = causal_model.causal_mechanism(node)
-        if isinstance(mechanism, PosteriorMechanism) and mechanism.is_fitted:
-            posterior = mechanism.posteriors[0]
+        if (own := own_mechanism(causal_model, node)) and own.is_fitted:
+            posterior = own.posteriors[0]
             checksums[node] = zlib.crc32(posterior.x.numpy().tobytes() + posterior.lower.numpy().tobytes())
         elif isinstance(mechanism, RootDistribution) and mechanism.data is not None:
             checksums[node] = len(mechanism.data)
@@ -47,7 +48,7 @@ def model_to_stored(causal_model: ProbabilisticCausalModel) -> ProbabilisticCaus
 def model_from_stored(stored: ProbabilisticCausalModel | bytes) -> ProbabilisticCausalModel:
     """The inverse of `model_to_stored`."""
     causal_model = pickle.loads(stored) if isinstance(stored, bytes) else stored
-    for part in mechanism_parts(causal_model):
+    for part in parts_of(map(causal_model.causal_mechanism, causal_model.graph)):
         # A copied SciPy distribution draws from its own copy of NumPy's generator, which no seed reaches.
         if isinstance(part, ScipyDistribution) and part.scipy_distribution is not None:
             part.scipy_distribution.random_state = None

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, softmax
 
-from dowhy_bwgp.arrays import Flags, Floats, Indices
+from dowhy_bwgp.arrays import Flags, Floats, Indices, row_chunks
 
 # Pseudo-counts of successes and failures.
 _IN_A_ZONE = (0.05, 0.95)
@@ -24,7 +24,6 @@ _FLUKE_ODDS = 3.0
 _JUST_THE_SETTING, _SET_MATTERS, _UNSET_MATTERS, _OPEN_ENDED = 0.2, 0.7, 0.3, 0.4
 _NUM_BOXES, _NUM_KEPT = 2048, 256
 _MOST_FAILURES = 64
-_SETTINGS_PER_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def success_chances(settings: Controls, successes: Floats, failures: Floats, hin
         kept, repeats = np.unique(kept, return_counts=True)
         rates = (_IN_A_ZONE[0] + inside[0, kept]) / (sum(_IN_A_ZONE) + inside[:, kept].sum(axis=0))
         losses = (1 - _FLUKE_RATE - rates) * weights.sum() * repeats / _NUM_KEPT
-        for rows in _chunks(len(asked)):
+        for rows in row_chunks(len(asked), _NUM_KEPT // 2):
             chances[rows] = np.minimum(chances[rows], 1 - _FLUKE_RATE - losses @ boxes[kept].cover(asked[rows]))
     return chances
 
@@ -104,7 +103,9 @@ class _Boxes:
 
     def count(self, settings: Controls, runs: Floats) -> Floats:
         """Return how many of the (kinds, settings) runs fall in each box."""
-        return np.asarray(sum(runs[:, rows] @ self.cover(settings[rows]).T for rows in _chunks(len(settings))))
+        return np.asarray(
+            sum(runs[:, rows] @ self.cover(settings[rows]).T for rows in row_chunks(len(settings), _NUM_KEPT // 2))
+        )
 
     def cover(self, settings: Controls) -> Floats:
         """Return the (boxes, settings) share of each setting's rows that fall in each box."""
@@ -141,7 +142,3 @@ def _posterior(inside: Floats, hints_inside: Floats) -> Floats:
     )
     as_flukes = np.log([1 - _FLUKE_RATE, _FLUKE_RATE]) @ inside
     return np.asarray(softmax(np.append(as_zone - as_flukes, np.log(_FLUKE_ODDS * _NUM_BOXES)))[:-1])
-
-
-def _chunks(size: int) -> list[slice]:
-    return [slice(start, start + _SETTINGS_PER_CHUNK) for start in range(0, size, _SETTINGS_PER_CHUNK)]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from dowhy_bwgp.active_learning.candidates import Candidates, read_candidates
 from dowhy_bwgp.active_learning.risk.beliefs import Belief
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, Yardstick, make_yardstick
-from dowhy_bwgp.checks import amount, check_nodes, require_mapping, wrong_type
+from dowhy_bwgp.checks import check_amount, check_nodes, require_mapping, wrong_type
 from dowhy_bwgp.graph.nodes import require_fitted
 from dowhy_bwgp.graph.tables import node_index
 
@@ -59,7 +59,7 @@ def expected_risk(
                 raise wrong_type(f"The estimate of {node!r}", "a function of a DataFrame of its parents", function)
     interventions = [] if candidates is None else read_candidates(causal_model, candidates)
     yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-    return risks(causal_model, yardstick, amount(exploration, "exploration", allow_zero=True), estimates)
+    return risks(causal_model, yardstick, check_amount("exploration", exploration, allow_zero=True), estimates)
 
 
 def risks(

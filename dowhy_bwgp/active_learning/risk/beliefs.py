@@ -10,7 +10,6 @@ from dowhy_bwgp.active_learning.risk.guard import Doubt
 from dowhy_bwgp.active_learning.risk.information import Knowledge, PlannedRows, View, principal_axes
 from dowhy_bwgp.active_learning.risk.parent_units import ParentUnits
 from dowhy_bwgp.active_learning.risk.yardstick import target_variance
-from dowhy_bwgp.active_learning.simulation import is_unbounded_continuous
 from dowhy_bwgp.arrays import Floats, Values, distinct_rows
 from dowhy_bwgp.core import BANK_SIZE
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
@@ -42,10 +41,10 @@ class Belief:
         self._kernel_parts: list[PosteriorPart | DoubtPart] = []
         self._ensemble: _Ensemble | None = None
         self._units = ParentUnits.of(mechanism, points)
-        points = self._units(points)
+        points = self._units.of_table(points)
         x = mechanism.encode_parents(points).numpy()
-        if is_unbounded_continuous(mechanism) and (posterior := mechanism.posterior.gaussian()):
-            further = x[:0] if landmarks is None else mechanism.encode_parents(self._units(landmarks)).numpy()
+        if not mechanism.is_discrete and mechanism.link.only_rounds and (posterior := mechanism.posterior.gaussian()):
+            further = x[:0] if landmarks is None else mechanism.encode_parents(self._units.of_table(landmarks)).numpy()
             self._kernel_parts.append(PosteriorPart.build(posterior, further, x))
             self.mean = posterior.mean(torch.from_numpy(x)).numpy()[:, None]
             variances = posterior.variance(torch.from_numpy(x)).numpy()
@@ -72,7 +71,7 @@ class Belief:
         """
         first, inverse = distinct_rows([values.ravel() for values in parents])
         inverse = inverse.reshape(parents[0].shape)
-        table = self._units(np.column_stack([values.ravel()[first] for values in parents]))
+        table = np.column_stack(self._units([values.ravel()[first] for values in parents]))
         x = self._mechanism.encode_parents(table).numpy()
         views = [] if self._ensemble is None else self._ensemble.view(*self._mechanism.moments(table, _ENSEMBLE))
         views += [part.view(x) for part in self._kernel_parts]

@@ -9,16 +9,16 @@ from collections.abc import Hashable, Sequence
 
 import networkx as nx
 import numpy as np
-from dowhy.gcm import ClassifierFCM, ProbabilisticCausalModel
+from dowhy.gcm import ProbabilisticCausalModel
 from scipy import sparse
 
 from dowhy_bwgp.active_learning.candidates import Experiment
 from dowhy_bwgp.active_learning.risk.beliefs import Belief
 from dowhy_bwgp.active_learning.risk.sampling import Gains
 from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
-from dowhy_bwgp.active_learning.simulation import Simulator
 from dowhy_bwgp.arrays import Floats, Indices
-from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.interventions import values_of
+from dowhy_bwgp.graph.nodes import column_of, holds_objects
 
 # The tables hold a row of the grid's length for each distinct setting upstream of a node.
 _MAX_EXPERIMENTS = 10_000
@@ -40,8 +40,7 @@ def obstacle(
     for node in graph:
         if (node in ancestors or node in yardstick.weights) and graph.in_degree(node) > 1:
             return f"node {node!r} has {graph.in_degree(node)} parents"
-        is_classifier = isinstance(causal_model.causal_mechanism(node), ClassifierFCM)
-        if node in ancestors and (is_classifier or not column_of(causal_model, node).is_numeric):
+        if node in ancestors and holds_objects(causal_model, node, column_of(causal_model, node)):
             return f"node {node!r} holds labels"
     return None
 
@@ -50,23 +49,23 @@ def gains_by_dynamic_programming(
     causal_model: ProbabilisticCausalModel, yardstick: Yardstick, experiments: Sequence[Experiment], exploration: float
 ) -> Gains:
     """Return the value of experiments of one row each. The result does not depend on any seed."""
-    simulator = Simulator(causal_model, yardstick.points, _QUANTILES, 1, seed=0)
+    population = yardstick.populations(causal_model, seed=0)(1, _QUANTILES)
+    needed = set().union(*(nx.ancestors(causal_model.graph, node) for node in yardstick.points))
     interventions = [experiment.intervention for experiment in experiments]
     grids: dict[Hashable, Floats] = {}
     # For each node and candidate, which row of `tables[node]` is the node's distribution over its grid.
     choices: dict[Hashable, Indices] = {}
     tables: dict[Hashable, Floats] = {}
-    for node in simulator.order:
-        if simulator.parents[node]:
-            (parent,) = simulator.parents[node]
-            outcomes, before, inherited = simulator.transition(node, grids[parent]), tables[parent], choices[parent]
+    for node in filter(needed.__contains__, population.parents):
+        if population.parents[node]:
+            (parent,) = population.parents[node]
+            given, before, inherited = {parent: grids[parent]}, tables[parent], choices[parent]
         else:
-            outcomes = simulator.step(node, [], (_QUANTILES, 1, 1)).reshape(1, -1)
-            before, inherited = np.ones((1, 1)), np.zeros(len(interventions), dtype=np.intp)
+            given, before, inherited = {}, np.ones((1, 1)), np.zeros(len(interventions), dtype=np.intp)
+        outcomes = population.simulate(given, np.zeros(before.shape[1], dtype=np.intp), nodes=[node])[node]
+        column, quantiles = population.columns[node], population.quantiles(node)[0]
         settings = dict.fromkeys(intervention[node] for intervention in interventions if node in intervention)
-        forced = [
-            simulator.setting(node, s, 1).ravel() if isinstance(s, tuple) else np.array([s], float) for s in settings
-        ]
+        forced = [values_of(column, s, quantiles if isinstance(s, tuple) else quantiles[:1]) for s in settings]
         grids[node] = _grid(outcomes, before.mean(axis=0), forced)
         tables[node] = np.vstack([before @ _spread(list(outcomes), grids[node]), _spread(forced, grids[node])])
         row_of = {setting: len(before) + index for index, setting in enumerate(settings)}
@@ -76,7 +75,7 @@ def gains_by_dynamic_programming(
 
     by_node = []
     for node, points in yardstick.points.items():
-        (parent,) = simulator.parents[node]
+        (parent,) = population.parents[node]
         belief = Belief(causal_model.causal_mechanism(node), points, exploration)
         views = belief.rows([grids[parent][None, :, None]], np.ones(len(grids[parent])))
         gain = sum(part.gain(rows)[0] for part, rows in zip(belief.today(), views, strict=True))

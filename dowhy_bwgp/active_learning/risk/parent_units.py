@@ -1,5 +1,6 @@
 """A unit for parents that have never varied."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,9 +34,13 @@ class ParentUnits:
             axis += wanted.shape[-1]
         return cls(stretches)
 
-    def __call__(self, parents: Values) -> Values:
-        """Return (n, parents) values as the mechanism should see them."""
-        parents = parents.copy()
+    def __call__(self, parents: Sequence[Values]) -> list[Values]:
+        """Return each parent's values as the mechanism should see them."""
+        restated = list(parents)
         for position, (constant, factor) in self.stretches.items():
-            parents[:, position] = constant + (parents[:, position] - constant) * factor
-        return parents
+            restated[position] = constant + (parents[position] - constant) * factor
+        return restated
+
+    def of_table(self, parents: Values) -> Values:
+        """The same for (n, parents) values."""
+        return np.column_stack(self(list(parents.T)))

@@ -13,8 +13,9 @@ from dowhy_bwgp.active_learning.candidates import Experiment
 from dowhy_bwgp.active_learning.risk.beliefs import Belief
 from dowhy_bwgp.active_learning.risk.information import Knowledge, PlannedRows
 from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
-from dowhy_bwgp.active_learning.simulation import Simulator
+from dowhy_bwgp.active_learning.simulation import simulate_rows
 from dowhy_bwgp.arrays import Floats, Indices, Values, distinct_rows
+from dowhy_bwgp.graph.population import Population
 from dowhy_bwgp.graph.tasks import progress
 
 # A larger experiment is simulated by this many rows, each of which stands for several.
@@ -75,7 +76,7 @@ class Forecast:
         self._experiments, self._weights = experiments, yardstick.weights
         self._n_jobs = config.default_n_jobs if n_jobs is None else n_jobs
         sizes = np.array([_simulated_rows(experiment) for experiment in experiments])
-        self._new_simulator = partial(Simulator, causal_model, yardstick.points, seed=seed)
+        self._new_population = yardstick.populations(causal_model, seed)
         self._num_committed = 0
         landmarks = self._landmarks([*upcoming, *experiments]) if upcoming or sizes.max() > 1 else {}
         self._beliefs = {
@@ -86,7 +87,7 @@ class Forecast:
         widths = [sum(len(part.spectrum) for part in parts) for parts in self._state.values()]
         committed_rows = num_commits * max(map(_simulated_rows, upcoming), default=0)
         num_outcomes = _num_outcomes(num_samples, sizes, self._state, committed_rows)
-        self._simulator = self._new_simulator(num_outcomes, int(sizes.max()))
+        self._population = self._new_population(int(sizes.max()), num_outcomes)
         self._chunks = []
         for size in np.unique(sizes):
             members = np.flatnonzero(sizes == size)
@@ -99,11 +100,11 @@ class Forecast:
         """Return the value of each experiment, were it the next."""
         if self._kept:
             scores = [
-                _score(lessons, self._state, self._weights, self._simulator.num_outcomes, len(chunk))
+                _score(lessons, self._state, self._weights, self._population.num_samples, len(chunk))
                 for chunk, lessons in zip(self._chunks, self._kept, strict=True)
             ]
         else:
-            evaluate = partial(delayed(_evaluate), self._simulator, self._beliefs, self._state, self._weights)
+            evaluate = partial(delayed(_evaluate), self._population, self._beliefs, self._state, self._weights)
             calls = [evaluate([self._experiments[index] for index in chunk], self._keep) for chunk in self._chunks]
             # Starting workers takes longer than a small ranking.
             n_jobs = self._n_jobs if len(calls) > len({_simulated_rows(e) for e in self._experiments}) else 1
@@ -117,10 +118,10 @@ class Forecast:
     def commit(self, experiment: Experiment) -> None:
         """Count on an experiment's rows, in the same posterior draws but with noise of their own."""
         self._num_committed += 1
-        simulator = self._new_simulator(
-            self._simulator.num_outcomes, _simulated_rows(experiment), repeat=self._num_committed
+        population = self._new_population(
+            _simulated_rows(experiment), self._population.num_samples, repeat=self._num_committed
         )
-        for node, _, views in _lessons(simulator, self._beliefs, [experiment]):
+        for node, _, views in _lessons(population, self._beliefs, [experiment]):
             self._state[node] = [part.after(rows) for part, rows in zip(self._state[node], views, strict=True)]
 
     def risks(self) -> Floats:
@@ -132,13 +133,17 @@ class Forecast:
         interventions = list({repr(other.intervention): other.intervention for other in experiments}.values())
         interventions = interventions[:: -(-len(interventions) // _MAX_LANDMARKS)]
         num_outcomes = min(MAX_SIMULATED_ROWS, _MAX_LANDMARKS // len(interventions))
-        simulator = self._new_simulator(num_outcomes, 1)
-        values = simulator.run(interventions, 1)
+        population = self._new_population(1, num_outcomes)
+        values = simulate_rows(population, interventions, 1, _parents(population, self._weights))
         landmarks = {}
         for node in self._weights:
-            columns = [values[parent].ravel() for parent in simulator.parents[node]]
+            columns = [values[parent].ravel() for parent in population.parents[node]]
             landmarks[node] = np.column_stack(columns)[distinct_rows(columns)[0]]
         return landmarks
+
+
+def _parents(population: Population, nodes: Iterable[Hashable]) -> set[Hashable]:
+    return {parent for node in nodes for parent in population.parents[node]}
 
 
 def _simulated_rows(experiment: Experiment) -> int:
@@ -162,28 +167,30 @@ def _num_outcomes(requested: int | None, sizes: Indices, state: _State, committe
 
 
 def _evaluate(
-    simulator: Simulator,
+    population: Population,
     beliefs: dict[Hashable, Belief],
     state: _State,
     weights: dict[Hashable, float],
     experiments: list[Experiment],
     keep: bool,
 ) -> tuple[Gains, list[_Lesson]]:
-    lessons = _lessons(simulator, beliefs, experiments)
+    lessons = _lessons(population, beliefs, experiments)
     if not keep:
-        return _score(lessons, state, weights, simulator.num_outcomes, len(experiments)), []
+        return _score(lessons, state, weights, population.num_samples, len(experiments)), []
     kept = list(lessons)
-    return _score(kept, state, weights, simulator.num_outcomes, len(experiments)), kept
+    return _score(kept, state, weights, population.num_samples, len(experiments)), kept
 
 
-def _lessons(simulator: Simulator, beliefs: dict[Hashable, Belief], experiments: list[Experiment]) -> Iterator[_Lesson]:
+def _lessons(
+    population: Population, beliefs: dict[Hashable, Belief], experiments: list[Experiment]
+) -> Iterator[_Lesson]:
     """Simulate experiments of one size, and yield what they show of one node at a time."""
     size = _simulated_rows(experiments[0])
-    values = simulator.run([experiment.intervention for experiment in experiments], size)
+    values = simulate_rows(population, [own.intervention for own in experiments], size, _parents(population, beliefs))
     repeats = np.array([experiment.rows / size for experiment in experiments])
     for node, belief in beliefs.items():
         if free := [index for index, experiment in enumerate(experiments) if node not in experiment.intervention]:
-            parents = [values[parent][:, free] for parent in simulator.parents[node]]
+            parents = [values[parent][:, free] for parent in population.parents[node]]
             yield _Lesson(node, free, belief.rows(parents, repeats[free]))
 
 

@@ -1,7 +1,8 @@
 """What the risk measures: for each node a measure Π over its parents, and a weight α."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -11,12 +12,14 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.graph import get_ordered_predecessors
 from scipy.stats import qmc
 
-from dowhy_bwgp.active_learning.candidates import Intervention, list_values, read_candidates, read_range, values_of
+from dowhy_bwgp.active_learning.risk.parent_units import ParentUnits
 from dowhy_bwgp.arrays import Floats, Values
-from dowhy_bwgp.checks import ArgumentTypeError, amount, check_nodes, require_mapping, wrong_type
+from dowhy_bwgp.checks import ArgumentTypeError, check_amount, check_nodes, read_range, require_mapping, wrong_type
 from dowhy_bwgp.columns.column import Column, distinct, in_order
-from dowhy_bwgp.graph.nodes import column_of
-from dowhy_bwgp.graph.tables import as_pandas, read_frame
+from dowhy_bwgp.graph.interventions import Intervention, InterventionReader, values_of
+from dowhy_bwgp.graph.nodes import column_of, has_posterior
+from dowhy_bwgp.graph.population import Population
+from dowhy_bwgp.graph.tables import as_pandas, list_values, read_frame
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 
 RiskDomains: TypeAlias = Mapping[Any, Any] | pd.DataFrame
@@ -35,6 +38,11 @@ class Yardstick:
     """Πₙ, as equally weighted rows of the node's parents."""
     weights: dict[Hashable, float]
     """αₙ, which is positive."""
+
+    def populations(self, causal_model: ProbabilisticCausalModel, seed: int) -> Callable[..., Population]:
+        """Return a maker of populations, in which a parent that never varied has the unit of its domain."""
+        units = {node: ParentUnits.of(causal_model.causal_mechanism(node), own) for node, own in self.points.items()}
+        return partial(Population, causal_model, seed=seed, restatements=units)
 
 
 def make_yardstick(
@@ -86,14 +94,15 @@ def _weights(
         require_mapping(given, "weights", "from nodes to numbers")
     if not isinstance(target, Hashable):
         raise wrong_type("target", "the name of one node", target)
-    checked = {node: amount(weight, f"The weight of {node!r}", allow_zero=True) for node, weight in given.items()}
+    checked = {node: check_amount(f"The weight of {node!r}", weight, allow_zero=True) for node, weight in given.items()}
     check_nodes([*checked, *([] if target is None else [target])], graph)
     relevant = set(graph) if target is None else {target, *nx.ancestors(graph, target)}
     weights = {}
     for node in graph:
-        mechanism = causal_model.causal_mechanism(node)
-        if node in relevant and isinstance(mechanism, PosteriorMechanism) and mechanism.has_posterior:
-            weights[node] = checked[node] if node in checked else 1 / target_variance(mechanism)
+        if node in relevant and has_posterior(causal_model, node):
+            weights[node] = (
+                checked[node] if node in checked else 1 / target_variance(causal_model.causal_mechanism(node))
+            )
     if not any(weights.values()):
         scope = "the model" if target is None else f"{target!r} and its ancestors"
         raise ValueError(
@@ -121,8 +130,9 @@ def _read_domain(
     if not (values := list_values(domain)):
         raise ArgumentTypeError(f"The domain of {node!r} must be (low, high) or a list of levels, but got {domain!r}.")
     if column.is_numeric and (isinstance(domain, tuple) or (len(values) == 2 and not column.is_discrete)):
-        return read_range(tuple(values), f"The domain of {node!r}")
-    return [checked[node] for checked in read_candidates(causal_model, [{node: value} for value in values])]
+        return read_range(f"The domain of {node!r}", tuple(values))
+    read = InterventionReader(causal_model)
+    return [read({node: value})[node] for value in values]
 
 
 def _default_domain(column: Column, seen: list[Values], settings: list[Any]) -> tuple[float, float] | list[Any]:

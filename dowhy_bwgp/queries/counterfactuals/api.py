@@ -1,7 +1,6 @@
 """The posterior distribution of counterfactuals for observed rows."""
 
-from collections.abc import Hashable, Iterator, Mapping, Set
-from numbers import Real
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import networkx as nx
@@ -9,17 +8,13 @@ import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.arrays import Flags
-from dowhy_bwgp.checks import check_count, check_nodes, require_causal_model
-from dowhy_bwgp.graph.nodes import column_of, report_missing_posteriors
-from dowhy_bwgp.graph.tables import align_rows, as_pandas, is_column, read_table
-from dowhy_bwgp.graph.tasks import progress
-from dowhy_bwgp.graph.worlds import CounterfactualWorlds, NodeState, SetValues, is_outside
+from dowhy_bwgp.checks import check_count, check_number, require_causal_model
+from dowhy_bwgp.graph.facts import CounterfactualWorlds
+from dowhy_bwgp.graph.interventions import InterventionReader
+from dowhy_bwgp.graph.nodes import report_missing_posteriors
+from dowhy_bwgp.graph.tables import read_table
 from dowhy_bwgp.queries.counterfactuals.distribution import CounterfactualDistribution, check_memory
 from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
-
-_VALUES_PER_PIECE = 2_000_000
-_VALUES_PER_FACT = 250  # Conditioning keeps a vector of weights for each fact, beside its draws.
 
 
 def counterfactual_distribution(
@@ -55,26 +50,24 @@ def counterfactual_distribution(
     """
     require_causal_model(causal_model)
     observed_data = read_table(observed_data, "observed_data")
-    check_count("seed", seed, 0)
-    if not isinstance(max_bytes, Real) or not float(max_bytes) > 0:
-        raise ValueError(f"max_bytes must be a positive number, such as 2e9, but it is {max_bytes!r}.")
-    worlds = CounterfactualWorlds(causal_model, observed_data, num_samples, int(seed), noise_correlation)
+    check_number("max_bytes", max_bytes, "a positive number, such as 2e9", lambda size: size > 0)
+    worlds = CounterfactualWorlds(
+        causal_model, observed_data, num_samples, check_count("seed", seed, 0), noise_correlation
+    )
     num_rows = len(observed_data)
     if not num_rows:
         raise ValueError("observed_data has no rows. Pass at least one fact.")
-    actions = _read_interventions(causal_model, interventions, observed_data.index)
+    given = InterventionReader(causal_model, observed_data.index, "interventions")(interventions)
+    actions = {node: action for node, action in given.items() if callable(action) or not pd.isna(action).all()}
     downstream = {node for source in actions for node in nx.descendants(causal_model.graph, source)}
     check_memory(num_rows, num_samples, len(downstream), max_bytes)
 
     nodes = {node: NodeDraws(facts, worlds.columns[node]) for node, facts in worlds.facts.items()}
     responded: set[Hashable] = set()
-    rows_per_piece = max(1, _VALUES_PER_PIECE // ((num_samples + _VALUES_PER_FACT) * max(1, len(downstream))))
-    for start in progress(range(0, num_rows, rows_per_piece), "Drawing counterfactuals"):
-        rows = slice(start, min(start + rows_per_piece, num_rows))
-        piece = worlds.piece(rows.start, rows.stop)
+    for rows, piece in worlds.pieces(len(downstream)):
         local = {node: action if callable(action) else action[rows] for node, action in actions.items()}
-        states = piece.trace(local, np.arange(rows.stop - rows.start), remember=False)
-        outside = _outside_training(causal_model, piece, states)
+        states = piece.trace(local, lines := np.arange(rows.stop - rows.start), remember=False)
+        outside = piece.outside(states, lines)
         responded.update(node for node, state in states.items() if state.responds.any())
         for node, state in states.items():
             if state.values.shape[1] > nodes[node].values.shape[1]:
@@ -88,57 +81,3 @@ def counterfactual_distribution(
     return CounterfactualDistribution(
         nodes, observed_data.copy(), num_samples, affected, effects, without_posterior, max_bytes
     )
-
-
-def _read_interventions(
-    causal_model: ProbabilisticCausalModel, interventions: Mapping[Any, Any] | pd.DataFrame, index: pd.Index
-) -> dict[Hashable, SetValues]:
-    if not isinstance(interventions, pd.DataFrame) and isinstance(as_pandas(interventions), pd.DataFrame):
-        interventions = align_rows(interventions, index, "interventions")
-    if not isinstance(interventions, Mapping | pd.DataFrame):
-        raise TypeError(
-            "interventions must be a dict from node to function, constant or values, or a frame with a column per "
-            f"node, but it is a {type(interventions).__name__}."
-        )
-    check_nodes(interventions.keys(), causal_model.graph)
-    if isinstance(interventions, pd.DataFrame) and not interventions.columns.is_unique:
-        raise ValueError(f"interventions needs one column per node, but it has {list(interventions.columns)}.")
-    actions: dict[Hashable, SetValues] = {}
-    for node, action in interventions.items():
-        if callable(action):
-            actions[node] = action
-            continue
-        if isinstance(action, Mapping | Set | Iterator):
-            raise TypeError(
-                f"The intervention on node {node!r} must be a function, a constant, or a list or Series with a value "
-                f"per row, but it is a {type(action).__name__}."
-            )
-        if is_column(action):
-            action = align_rows(action, index, f"The intervention on node {node!r}")
-        values = np.asarray(action, dtype=None if np.asarray(action).dtype.kind in "iufMm" else object)
-        if (column := column_of(causal_model, node)).time is not None:
-            values = column.quantities(values)
-        if values.shape not in ((), (len(index),)):
-            raise ValueError(
-                f"The intervention on node {node!r} needs one value, or one for each of the {len(index)} rows, "
-                f"but it has shape {values.shape}."
-            )
-        if not pd.isna(values.ravel()).all():
-            actions[node] = np.broadcast_to(values, len(index))
-    return actions
-
-
-def _outside_training(
-    causal_model: ProbabilisticCausalModel, worlds: CounterfactualWorlds, states: Mapping[Hashable, NodeState]
-) -> dict[Hashable, Flags]:
-    """Mark the answers that the rows do not support, at the node itself or further upstream."""
-    outside: dict[Hashable, Flags] = {}
-    for node, parents in worlds.parents.items():
-        lines = states[node].responds
-        outside[node] = np.zeros_like(lines)
-        for parent in parents:
-            outside[node] |= outside[parent] & lines
-        if lines.any():
-            facts, draws = [worlds.facts[p][lines] for p in parents], [states[p].values[lines] for p in parents]
-            outside[node][lines] |= is_outside(causal_model.causal_mechanism(node), facts, draws)
-    return outside

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.arrays import Floats, Indices, Values
-from dowhy_bwgp.checks import check_nodes, interval_ends, read_nodes
-from dowhy_bwgp.graph.tables import align_rows, as_pandas, is_column, node_index
+from dowhy_bwgp.arrays import Floats, Values
+from dowhy_bwgp.checks import check_nodes, read_nodes
+from dowhy_bwgp.graph.estimates import interval_ends, median_and_ends
+from dowhy_bwgp.graph.tables import node_index, product_index, read_groups
 from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class CounterfactualDistribution:
         check_memory(len(self._observed), self.num_samples, len(self._nodes), self._max_bytes)
         columns = [pd.Series(self.draws(node).ravel()).infer_objects() for node in self._nodes]
         frame = pd.concat(columns, axis=1).set_axis(node_index(self._nodes).rename(None), axis=1)
-        return frame.set_axis(_nested_index(self._row_index(), pd.RangeIndex(self.num_samples, name="draw")))
+        return frame.set_axis(product_index(self._row_index(), pd.RangeIndex(self.num_samples, name="draw")))
 
     def draws(self, node: Hashable) -> Values:
         """One node's draws as a read-only (rows, ``num_samples``) array, which costs no further memory."""
@@ -66,10 +67,10 @@ class CounterfactualDistribution:
         parents outside the training data. Booleans count as 0 and 1, and times as days. Labels have no such statistics:
         if the graph has any, the columns ``mode`` and ``mode_probability`` give the likeliest one.
         """
-        quantiles = [0.5, *interval_ends(level)]
+        interval_ends(level)
         nodes = self._nodes.values()
         table = pd.DataFrame(
-            np.stack([node.statistics(quantiles) for node in nodes], axis=1).reshape(-1, 4),
+            np.stack([node.statistics(level) for node in nodes], axis=1).reshape(-1, 4),
             columns=["mean", "median", "lower", "upper"],
         )
         has_labels = any(node.is_label for node in nodes)
@@ -79,7 +80,7 @@ class CounterfactualDistribution:
             modes, chances = zip(*map(_likeliest_labels, nodes), strict=True)
             table["mode"], table["mode_probability"] = np.column_stack(modes).ravel(), np.column_stack(chances).ravel()
         table["outside_data"] = np.column_stack([node.outside for node in nodes]).ravel()
-        return table.set_axis(_nested_index(self._row_index(), node_index(self._nodes)))
+        return table.set_axis(product_index(self._row_index(), node_index(self._nodes)))
 
     def probabilities(self, node: Hashable) -> pd.DataFrame:
         """The probability of each class of a discrete ``node``: a line per row, and a column per class."""
@@ -101,8 +102,8 @@ class CounterfactualDistribution:
             ``lower`` and ``upper``, the number of ``rows`` that had both a fact and an answer, and the share of them
             that lay ``outside_data``. An affected label node has a line ``node=label`` for the share of each label.
         """
-        quantiles = [0.5, *interval_ends(level)]
-        groups, group_index = self._groups(by)
+        interval_ends(level)
+        groups, group_index = read_groups(by, self._observed)
         num_groups = 1 if group_index is None else len(group_index)
         names: list[Hashable] = []
         lines = []
@@ -113,12 +114,12 @@ class CounterfactualDistribution:
             for label in node.classes() if is_label else [None]:
                 factual, effects, counts = node.group_effects(groups, num_groups, label)
                 outside = np.bincount(groups, node.outside, num_groups) / np.maximum(counts, 1)
-                statistics = [effects.mean(axis=1), *np.quantile(effects, quantiles, axis=1)]
+                statistics = [effects.mean(axis=1), *median_and_ends(effects, level)]
                 lines.append(np.column_stack([factual, *statistics, counts, outside]))
                 names.append(f"{name}={label}" if is_label else name)
         columns = ["factual", "mean", "median", "lower", "upper", "rows", "outside_data"]
         cells = np.reshape(lines, (len(names), num_groups, len(columns))).swapaxes(0, 1).reshape(-1, len(columns))
-        index = node_index(names) if group_index is None else _nested_index(group_index, node_index(names))
+        index = node_index(names) if group_index is None else product_index(group_index, node_index(names))
         return pd.DataFrame(cells, index, columns).astype({"rows": int})
 
     def plot(self, nodes: Sequence[Hashable] | None = None, level: float = 0.95) -> "Figure":
@@ -144,30 +145,6 @@ class CounterfactualDistribution:
         index = self._observed.index
         return index.rename("row") if index.names == [None] else index
 
-    def _groups(self, by: Any) -> tuple[Indices, pd.Index | None]:
-        """Each row's group number, and the groups' labels. Rows with a missing key form a group of their own."""
-        data = self._observed
-        if by is None:
-            return np.zeros(len(data), dtype=np.intp), None
-        if isinstance(as_pandas(by), pd.DataFrame):
-            by = [column for _, column in align_rows(by, data.index, "by").items()]
-        if isinstance(by, list) and not by:
-            raise ValueError("by needs at least one column, but it is empty. Leave it out to average over all rows.")
-        keys = []
-        for key in by if isinstance(by, list) else [by]:
-            if is_column(key):
-                key = align_rows(key, data.index, "by")
-            elif pd.api.types.is_hashable(key) and key in data.columns:
-                key = data[key]
-            elif np.shape(key) != (len(data),):
-                raise ValueError(
-                    f"by needs columns of observed_data ({list(data.columns)}), or a Series or array with a value for "
-                    f"each of its {len(data)} rows, but it got {key!r}."
-                )
-            keys.append(pd.Series(key).reset_index(drop=True))
-        grouped = keys[0].groupby(keys, dropna=False, observed=True)
-        return grouped.ngroup().to_numpy(), grouped.size().index
-
 
 def check_memory(num_rows: int, num_samples: int, num_nodes: int, max_bytes: float) -> None:
     """Refuse to hold draws that need more than ``max_bytes``."""
@@ -188,12 +165,3 @@ def _likeliest_labels(node: NodeDraws) -> tuple[Values, Floats]:
         shares = node.probabilities()[node.known]
         modes[node.known], chances[node.known] = shares.idxmax(axis=1), shares.max(axis=1)
     return modes, chances
-
-
-def _nested_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
-    """Every label of ``inner`` under each of ``outer``, which may repeat labels or have several levels itself."""
-    if not isinstance(outer, pd.MultiIndex):
-        outer = pd.MultiIndex.from_arrays([outer])
-    codes = [np.repeat(level, len(inner)) for level in outer.codes]
-    codes.append(np.tile(np.arange(len(inner), dtype=np.int32), len(outer)))
-    return pd.MultiIndex([*outer.levels, inner], codes, names=[*outer.names, inner.name])

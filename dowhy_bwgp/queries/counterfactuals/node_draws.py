@@ -1,15 +1,14 @@
 """One node's counterfactual draws for many rows, and the statistics taken from them."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.arrays import Flags, Floats, Indices, Values
+from dowhy_bwgp.arrays import Flags, Floats, Indices, Values, row_chunks
 from dowhy_bwgp.columns.column import Column
-
-_VALUES_PER_CHUNK = 2_000_000
+from dowhy_bwgp.graph.estimates import median_and_ends
 
 
 class NodeDraws:
@@ -45,10 +44,9 @@ class NodeDraws:
         known: Flags = ~pd.isna(self.values[:, 0])
         return known
 
-    def chunks(self) -> Iterator[slice]:
+    def chunks(self) -> list[slice]:
         """Slices of rows that are small enough to copy."""
-        step = max(1, _VALUES_PER_CHUNK // self.values.shape[1])
-        return (slice(start, start + step) for start in range(0, len(self.values), step))
+        return row_chunks(*self.values.shape)
 
     def classes(self) -> list[Any]:
         """The node's levels in their order, then any other value among the facts and the draws."""
@@ -68,16 +66,15 @@ class NodeDraws:
         shares[~self.known] = np.nan
         return pd.DataFrame(shares, columns=pd.Index(classes, tupleize_cols=False))
 
-    def statistics(self, quantiles: Sequence[float]) -> Floats:
-        """Each row's mean, followed by its quantiles: (n, 1 + quantiles), NaN for labels."""
-        table = np.full((len(self.values), 1 + len(quantiles)), np.nan)
+    def statistics(self, level: float) -> Floats:
+        """Each row's mean, median and the ends of its interval: (n, 4), NaN for labels."""
+        table = np.full((len(self.values), 4), np.nan)
         if not self.is_label:
-            method: Any = "inverted_cdf" if self.is_discrete else "linear"
             for rows in self.chunks():
                 draws = self.values[rows].astype(np.float64)
                 # Averaging differences returns an unchanged fact exactly.
                 table[rows, 0] = draws[:, 0] + (draws - draws[:, :1]).mean(axis=1)
-                table[rows, 1:] = np.quantile(draws, quantiles, axis=1, method=method).T
+                table[rows, 1:] = median_and_ends(draws, level, self.is_discrete).T
         return table
 
     def group_effects(

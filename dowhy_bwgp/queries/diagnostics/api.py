@@ -12,13 +12,13 @@ from dowhy.gcm.causal_models import validate_causal_dag
 from dowhy.graph import get_ordered_predecessors
 
 from dowhy_bwgp.arrays import Flags, Indices
-from dowhy_bwgp.checks import check_count, interval_ends, read_nodes, require_causal_model
+from dowhy_bwgp.checks import check_count, read_nodes, require_causal_model
+from dowhy_bwgp.graph.estimates import interval_ends
 from dowhy_bwgp.graph.fitting import node_arrays, read_intervened, training_rows
-from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.nodes import column_of, own_mechanism
 from dowhy_bwgp.graph.seeding import next_seed, seeded
 from dowhy_bwgp.graph.tables import node_index, read_frame, read_table
 from dowhy_bwgp.graph.tasks import run_seeded
-from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.queries.diagnostics.findings import TESTS_PER_NODE, Bar, judge
 from dowhy_bwgp.queries.diagnostics.held_out import HeldOutScores, score_held_out
 from dowhy_bwgp.queries.diagnostics.root_dependence import dependent_roots
@@ -128,8 +128,8 @@ def diagnose(
     wild, groups = find_wild_cells(graph, frame, labels, was_set, held_out, scores, rate * len(nodes))
     lines = []
     for node, rows in held_out.items():
-        parents, mechanism = get_ordered_predecessors(graph, node), causal_model.causal_mechanism(node)
-        converged = mechanism.converged if isinstance(mechanism, PosteriorMechanism) else None
+        parents, mechanism = get_ordered_predecessors(graph, node), own_mechanism(causal_model, node)
+        converged = mechanism.converged if mechanism else None
         bar = Bar(rate, 1 if is_test is None else 1 + len(rows) / max(1, len(splits[node][0][0])))
         is_wild = np.any([wild[name][rows] for name in (node, *parents)], axis=0)
         suspects = replace(groups[node], rows=groups[node].rows[rows]) if node in groups else None

@@ -10,8 +10,9 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_models import validate_causal_dag
 
 from dowhy_bwgp.arrays import Floats
-from dowhy_bwgp.checks import check_count, interval_ends, require_causal_model
+from dowhy_bwgp.checks import check_count, require_causal_model
 from dowhy_bwgp.columns.column import listing
+from dowhy_bwgp.graph.estimates import interval_ends, median_and_ends
 from dowhy_bwgp.graph.nodes import has_posterior, report_missing_posteriors
 from dowhy_bwgp.graph.seeding import next_seed, seeded
 from dowhy_bwgp.graph.tasks import run_seeded
@@ -34,7 +35,7 @@ class CredibleIntervals:
 
     def __init__(self, draws: Floats, error: Floats, template: Any, level: float, caveats: list[str]) -> None:
         self._draws, self._template, self._caveats, self.level = draws, template, caveats, level
-        self._columns = np.vstack([_median_and_ends(draws, level), error])
+        self._columns = np.vstack([median_and_ends(draws.T, level), error])
         self.median, self.lower, self.upper, self.simulation_error = (unflatten(row, template) for row in self._columns)
 
     @property
@@ -109,7 +110,7 @@ def credible_intervals(
         warnings.warn(caveat, stacklevel=2)
     # The clip keeps a share or a variance from being shifted to a value that the query cannot return.
     centred = np.clip(draws + shifts.mean(axis=(0, 1)), answers.min(axis=0), answers.max(axis=0))
-    median, *ends = _median_and_ends(centred, level)
+    median, *ends = median_and_ends(centred.T, level)
     errors = [
         np.hypot(sampling_error(centred, probability), seed_error(draws[pairs], shifts, end - median))
         for probability, end in zip(interval_ends(level), ends, strict=True)
@@ -157,11 +158,6 @@ def _caveats(
             f"and on mechanisms with no posterior. {advice}"
         )
     return caveats
-
-
-def _median_and_ends(draws: Floats, level: float) -> Floats:
-    # With numpy's default quantiles, a 95% interval from 100 draws would hold only 93% of the posterior.
-    return np.asarray(np.quantile(draws, [0.5, *interval_ends(level)], axis=0, method="weibull"))
 
 
 def _labels(template: Any) -> pd.Index:
