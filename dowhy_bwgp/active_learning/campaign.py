@@ -36,11 +36,11 @@ from dowhy_bwgp.active_learning.records.stored_model import (
 from dowhy_bwgp.active_learning.risk.api import risks
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
 from dowhy_bwgp.checks import ArgumentTypeError, check_amount, require_causal_model, require_mapping
-from dowhy_bwgp.graph.fitting import fit, read_intervened, refit, training_rows
+from dowhy_bwgp.graph.fitting import fit, fit_nodes, read_intervened, training_rows
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
 from dowhy_bwgp.graph.rollback import all_or_nothing, lock_of
-from dowhy_bwgp.graph.seeding import next_seed
 from dowhy_bwgp.graph.tables import presented, read_frame, read_table
+from dowhy_bwgp.graph.tasks import next_seed
 from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
 if TYPE_CHECKING:
@@ -364,7 +364,7 @@ class Campaign:
             if training_rows(model, node, ledger.data, mask)[len(before.data) :].any()
         ]
         if taught:
-            refit(model, ledger.data, intervened=ledger.intervened, n_jobs=self._n_jobs, nodes=taught)
+            fit_nodes(model, ledger.data, ledger.intervened, self._n_jobs, refitted=taught)
         risk_before = before.history[-1]["risk"] if before.history else self._first_risk
         ledger = ledger.with_risks(risk_before, float(risks(model, self._yardstick, self._exploration).sum()))
         warn_of_failures(model, ledger, list(self._yardstick.weights), self._offered, after_step=len(before.history))

@@ -19,7 +19,7 @@ from dowhy_bwgp.active_learning.choice import ExperimentChoice, Method
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
 from dowhy_bwgp.checks import check_amount
 from dowhy_bwgp.graph.nodes import require_fitted
-from dowhy_bwgp.graph.seeding import next_seed
+from dowhy_bwgp.graph.tasks import next_seed
 
 
 def suggest_interventions(

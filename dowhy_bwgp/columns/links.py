@@ -63,10 +63,8 @@ class Link:
     def of_levels(cuts: Floats) -> "Link":
         """The positions 0, 1, ... of levels, with these latent values between them."""
         widths = np.diff(cuts) if len(cuts) > 1 else np.ones(1)
-        edges, positions = (
-            np.concatenate([cuts[:1] - widths[0], cuts, cuts[-1:] + widths[-1]]),
-            np.arange(len(cuts) + 1.0),
-        )
+        edges = np.concatenate([cuts[:1] - widths[0], cuts, cuts[-1:] + widths[-1]])
+        positions = np.arange(len(cuts) + 1.0)
         cells, spans = np.column_stack([edges[:-1], edges[1:]]), positions[:, None] + [-0.5, 0.5]
         slope = float(widths.mean())
         return Link(1.0, heaps=positions, cells=cells, spans=spans, slope=slope, lower=0.0, upper=positions[-1])

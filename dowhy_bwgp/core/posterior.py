@@ -101,7 +101,7 @@ class Posterior:
 
         count = len(warps) if draws is None else len(draws)
         scores = map_rows(chunk, self.mixture.numbers_per_row(count), *self._standardised(x, lower, upper))
-        return torch.where(lower == upper, scores - math.log(self.y_scale), scores)
+        return torch.where(lower == upper, scores - math.log(self.units.y_scale), scores)
 
     def cdf(self, x: Tensor, y: Tensor) -> Tensor:
         """The predictive probability of a target of at most y."""
@@ -126,14 +126,14 @@ class Posterior:
             return self.mixture.combine(partial(evaluate, x), first, (2, len(x), len(draws))).movedim(0, 1)
 
         means, variances = map_rows(chunk, self.mixture.numbers_per_row(4 * len(draws)), self.units.x(x)).unbind(1)
-        return self.units.restore(means), variances * self.y_scale**2
+        return self.units.restore(means), variances * self.units.y_scale**2
 
     def gaussian(self) -> GaussianPosterior | None:
         """The closed forms, if this is a plain GP regression."""
         component = self.mixture.components[0]
         if not (self.is_gaussian and isinstance(component.function, KernelFunction)):
             return None
-        noise_variance = math.exp(2 * float(component.warp_weights[-1, 0])) * self.y_scale**2
+        noise_variance = math.exp(2 * float(component.warp_weights[-1, 0])) * self.units.y_scale**2
         return GaussianPosterior(component.function, component.mean_weights[-1], self.units, noise_variance)
 
     def outside(self, x: Tensor) -> Tensor:
@@ -149,14 +149,6 @@ class Posterior:
         for part, count in zip(self.mixture.components, self.mixture.counts, strict=True):
             counts[part.warp.describe()] += count
         return f"{text}, " + ", ".join(f"{count / BANK_SIZE:.0%} {warp}" for warp, count in counts.items())
-
-    @property
-    def y_centre(self) -> float:
-        return self.units.y_centre
-
-    @property
-    def y_scale(self) -> float:
-        return self.units.y_scale
 
     @property
     def _warps(self) -> Tensor:

@@ -153,10 +153,8 @@ def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[Indices, Floa
             places = np.pad(places, ((0, 0), (1, 1)), constant_values=(-1, len(x)))
             between = np.diff(np.take_along_axis(passed[others], places.clip(min=0), axis=1), axis=1)
             for line, gap in zip(*np.nonzero(between > depth), strict=True):
-                other, sides = (
-                    others[line],
-                    (between[line, :gap][-_NEIGHBOURS:], between[line, gap + 1 :][:_NEIGHBOURS]),
-                )
+                other = others[line]
+                sides = (between[line, :gap][-_NEIGHBOURS:], between[line, gap + 1 :][:_NEIGHBOURS])
                 # Between members, a slab that merely thins out has wide gaps too.
                 if all(map(len, sides)) and between[line, gap] < _STANDS_OUT * max(side.mean() for side in sides):
                     continue

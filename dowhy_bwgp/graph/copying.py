@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rv_continuous
 
-from dowhy_bwgp.graph.seeding import global_generators
+from dowhy_bwgp.graph.tasks import global_generators
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism, added_attributes
 
 

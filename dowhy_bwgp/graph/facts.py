@@ -9,7 +9,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 from dowhy.gcm.causal_models import validate_causal_dag
 
-from dowhy_bwgp.arrays import Flags, Indices, Values
+from dowhy_bwgp.arrays import Indices, Values
 from dowhy_bwgp.checks import check_count, check_number, require_causal_model
 from dowhy_bwgp.graph.nodes import own_mechanism
 from dowhy_bwgp.graph.point_abduction import PointAbduction
@@ -51,14 +51,8 @@ class CounterfactualWorlds(Worlds):
         hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(values.values()))), index=False)
         super().__init__(causal_model, values, told_apart(hashes.to_numpy()), num_samples, seed)
 
-    def _simulated(self, node: Hashable, rows: Indices) -> Flags:
-        return np.zeros(len(rows), dtype=bool)
-
-    def _has_noise(self, node: Hashable, rows: Indices) -> Flags:
-        return np.asarray(np.all([pd.notna(self.facts[own][rows]) for own in (node, *self.parents[node])], axis=0))
-
     def _find_noise(self, node: Hashable) -> tuple[Responder, Indices]:
-        is_complete = self._has_noise(node, np.arange(len(self._keys)))
+        is_complete = self._is_complete(node, slice(None))
         mechanism, targets = self._model.causal_mechanism(node), self.facts[node][is_complete]
         parents = np.column_stack([self.facts[parent][is_complete] for parent in self.parents[node]])
         chance = int(self._generator(node, 1).integers(2**31)), self._correlation, self._keys[is_complete]

@@ -22,9 +22,8 @@ from dowhy_bwgp.graph.copying import copy_mechanisms, fitted_parts
 from dowhy_bwgp.graph.nodes import column_of
 from dowhy_bwgp.graph.rollback import all_or_nothing
 from dowhy_bwgp.graph.row_facts import copied_rows, read_noise_variances, read_weights
-from dowhy_bwgp.graph.seeding import next_seed
 from dowhy_bwgp.graph.tables import align_rows, node_index, presented, read_frame, read_table
-from dowhy_bwgp.graph.tasks import run_here, run_seeded
+from dowhy_bwgp.graph.tasks import next_seed, run_here, run_seeded
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.fitted_node import MAX_ROWS, wild_value_message
 from dowhy_bwgp.mechanisms.root import RootDistribution
@@ -74,19 +73,7 @@ def fit(
         For each node, the number of rows ``used``, and of those left out as ``intervened`` or ``missing``. Rows left
         out as missing are also reported in a warning.
     """
-    return _fit_nodes(causal_model, data, intervened, None, n_jobs, False, weights, noise_variances)
-
-
-def refit(
-    causal_model: ProbabilisticCausalModel,
-    data: pd.DataFrame,
-    *,
-    intervened: pd.DataFrame | None = None,
-    n_jobs: int | None = None,
-    nodes: Iterable[Hashable] | None = None,
-) -> pd.DataFrame:
-    """Like `fit`, but only for ``nodes`` (by default all), and each posterior starts from its previous fit."""
-    return _fit_nodes(causal_model, data, intervened, nodes, n_jobs, warm=True)
+    return fit_nodes(causal_model, data, intervened, n_jobs, weights=weights, noise_variances=noise_variances)
 
 
 def read_intervened(
@@ -109,20 +96,21 @@ def read_intervened(
     return masks
 
 
-def _fit_nodes(
+def fit_nodes(
     causal_model: ProbabilisticCausalModel,
     data: pd.DataFrame,
     intervened: pd.DataFrame | None,
-    nodes: Iterable[Hashable] | None,
     n_jobs: int | None,
-    warm: bool,
+    *,
+    refitted: list[Hashable] | None = None,
     weights: Any = None,
     noise_variances: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
+    """Like `fit`. If some nodes are ``refitted``, only those are, and each starts from its previous fit."""
     require_causal_model(causal_model)
     check_n_jobs(n_jobs)
     graph, data = causal_model.graph, read_table(data, "data")
-    nodes = list(graph) if nodes is None else read_nodes(nodes, graph)
+    nodes, warm = list(graph) if refitted is None else read_nodes(refitted, graph), refitted is not None
     validate_acyclic(graph)
     for node in nodes:
         validate_causal_model_assignment(graph, node)
@@ -138,10 +126,8 @@ def _fit_nodes(
     usable, lines = {}, []
     for node in nodes:
         counted = ~is_dropped | (frequencies is None and not _screens_rows(causal_model.causal_mechanism(node)))
-        usable[node], is_set = (
-            training_rows(causal_model, node, frame, was_set[node]) & counted,
-            was_set[node] & counted,
-        )
+        usable[node] = training_rows(causal_model, node, frame, was_set[node]) & counted
+        is_set = was_set[node] & counted
         lines.append((usable[node].sum(), is_set.sum(), (counted & ~usable[node] & ~is_set).sum()))
     counts = pd.DataFrame(lines, index=node_index(nodes), columns=["used", "intervened", "missing"])
     for node, used, num_set, missing in counts.itertuples():

@@ -7,7 +7,7 @@ from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 from scipy.special import ndtr, ndtri
 
 from dowhy_bwgp.arrays import Indices, Values
-from dowhy_bwgp.graph.seeding import seeded
+from dowhy_bwgp.graph.tasks import seeded
 from dowhy_bwgp.hashing import Keys, mix, uniforms
 from dowhy_bwgp.mechanisms.node_model import blend
 

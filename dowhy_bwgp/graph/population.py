@@ -10,10 +10,10 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import FunctionalCausalModel
 from scipy.special import ndtri
 
-from dowhy_bwgp.arrays import Flags, Floats, Indices, Values, distinct_rows
+from dowhy_bwgp.arrays import Floats, Indices, Values, distinct_rows
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.graph.nodes import column_of, holds_objects, own_mechanism
-from dowhy_bwgp.graph.seeding import seeded
+from dowhy_bwgp.graph.tasks import seeded
 from dowhy_bwgp.graph.worlds import Responder, Worlds
 from dowhy_bwgp.hashing import mix, uniforms
 
@@ -33,6 +33,8 @@ class Population(Worlds):
         repeat: Populations that differ in this share their posterior draws and nothing else.
         restatements: For some nodes, a function that their parents pass through first.
     """
+
+    _draws_noise = True
 
     def __init__(
         self,
@@ -55,12 +57,6 @@ class Population(Worlds):
         keys = mix(mix(self._keys, 0), int(self._generator(node, 1).integers(2**31)))
         order, offsets = np.split(uniforms(keys, 2 * self.num_samples), 2, axis=1)
         return np.asarray(((order.argsort(axis=1) + offsets) / self.num_samples).clip(1e-12, 1 - 1e-12))
-
-    def _simulated(self, node: Hashable, rows: Indices) -> Flags:
-        return np.asarray(pd.isna(self.facts[node][rows]))
-
-    def _has_noise(self, node: Hashable, rows: Indices) -> Flags:
-        return np.ones(len(rows), dtype=bool)
 
     def _find_noise(self, node: Hashable) -> tuple[Responder, Indices]:
         responder: Responder

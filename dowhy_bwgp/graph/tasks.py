@@ -1,17 +1,89 @@
-"""Spreading tasks over joblib's workers without changing their results."""
+"""Work that repeats under DoWhy's seed, wherever and in whatever order it runs."""
 
-from collections.abc import Callable, Iterable, Sequence
+import io
+import pickle
+import random
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cloudpickle
+import numpy as np
 from dowhy.gcm import config
+from dowhy.gcm.util.general import set_random_seed
 from joblib import Parallel, delayed, parallel_config
+from sklearn.utils import check_random_state
 from tqdm import tqdm
 
 from dowhy_bwgp.checks import check_n_jobs
-from dowhy_bwgp.graph.parcel import Parcel
-from dowhy_bwgp.graph.seeding import next_seed, seeded
 
 _T = TypeVar("_T")
+
+
+_GLOBAL_GENERATORS = threading.RLock()
+
+
+def global_generators() -> tuple[Any, Any]:
+    """The objects behind the functions of `numpy.random` and of `random`, which DoWhy's seed sets."""
+    return check_random_state(None), random.seed.__self__  # type: ignore[attr-defined]
+
+
+def next_seed() -> int:
+    """Take a seed from numpy's global generator, which is the one that DoWhy's ``set_random_seed`` fixes."""
+    return int(np.random.randint(2**31 - 1))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Run a block under DoWhy's seed ``seed``, then put the global generators back as they were.
+
+    DoWhy's mechanisms take no generator, so this is the only way to make them repeat. Threads share the global
+    generators and therefore take turns; processes do not wait for each other.
+    """
+    with _GLOBAL_GENERATORS:
+        numpy_state, python_state = np.random.get_state(), random.getstate()
+        set_random_seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parcel:
+    """Whatever in ``content`` holds a global generator, as SciPy's distributions do, holds the receiver's on arrival.
+
+    Within one process nothing is pickled or copied.
+    """
+
+    content: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        _Packer(file).dump(self.content)
+        return _unpack, (file.getvalue(),)
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._generators = {id(generator): number for number, generator in enumerate(global_generators())}
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._generators:
+            return _global_generator, (self._generators[id(value)],)
+        return super().reducer_override(value)
+
+
+def _global_generator(number: int) -> Any:
+    return global_generators()[number]
+
+
+def _unpack(packed: bytes) -> Parcel:
+    return Parcel(pickle.loads(packed))
 
 
 def run_seeded(

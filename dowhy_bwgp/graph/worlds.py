@@ -55,6 +55,9 @@ class Worlds(ABC):
         parents: Each node's parents in DoWhy's order. The keys are in topological order.
     """
 
+    # If so, a node needs no fact to respond, and is simulated where it has none.
+    _draws_noise = False
+
     def __init__(
         self,
         causal_model: ProbabilisticCausalModel,
@@ -168,13 +171,8 @@ class Worlds(ABC):
     def _find_noise(self, node: Hashable) -> tuple[Responder, Indices]:
         """The node's responder, and each unit's position in it."""
 
-    @abstractmethod
-    def _simulated(self, node: Hashable, rows: Indices) -> Flags:
-        """The units whose value comes from the node's mechanism even if nothing reaches it."""
-
-    @abstractmethod
-    def _has_noise(self, node: Hashable, rows: Indices) -> Flags:
-        """The units whose noise at the node can be found."""
+    def _is_complete(self, node: Hashable, rows: Indices | slice) -> Flags:
+        return np.asarray(np.all([pd.notna(self.facts[own][rows]) for own in (node, *self.parents[node])], axis=0))
 
     def _generator(self, node: Hashable, stream: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, list(self.parents).index(node), stream])
@@ -184,12 +182,14 @@ class Worlds(ABC):
     ) -> NodeState:
         """The node's own response to its parents, on the ``free`` lines."""
         values, nowhere = self.facts[node][rows, None], np.zeros_like(free)
-        reached = free & np.logical_or.reduce([self._simulated(node, rows), *(parent.reached for parent in parents)])
-        state = NodeState(values, reached, nowhere, ~pd.isna(values[:, 0]) & ~reached, nowhere)
+        is_missing = pd.isna(values[:, 0])
+        reached = free & np.logical_or.reduce([is_missing & self._draws_noise, *(own.reached for own in parents)])
+        state = NodeState(values, reached, nowhere, ~is_missing & ~reached, nowhere)
         if not reached.any():
             return state
         values[reached] = np.nan
-        responds = np.logical_and.reduce([reached, self._has_noise(node, rows), *(parent.known for parent in parents)])
+        answerable = reached if self._draws_noise else reached & self._is_complete(node, rows)
+        responds = np.logical_and.reduce([answerable, *(parent.known for parent in parents)])
         parents_vary = np.logical_or.reduce([nowhere, *(parent.varies for parent in parents)])
         # Lines whose parents are the same in every draw are far cheaper, so they go in a call of their own.
         for lines, width in ((responds & ~parents_vary, 1), (responds & parents_vary, num_draws)):

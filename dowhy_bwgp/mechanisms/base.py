@@ -135,7 +135,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         fit = self._fitted
         if self.has_posterior:
             # A discrete fact leaves its noise open. With a salt of its own, each draw closes it in another way.
-            fit = replace(fit, model=fit.model.at_draw(int(draw)), seed=fit.seed + int(draw) - CENTRAL)
+            fit = replace(fit, model=replace(fit.model, draw=int(draw)), seed=fit.seed + int(draw) - CENTRAL)
         return self._copy(_fit=fit)
 
     def abduct(

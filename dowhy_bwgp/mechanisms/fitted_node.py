@@ -16,7 +16,7 @@ from dowhy_bwgp.columns.wild import find_wild
 from dowhy_bwgp.core import Settings
 from dowhy_bwgp.mechanisms.gumbel import GumbelModel
 from dowhy_bwgp.mechanisms.latent import LatentModel
-from dowhy_bwgp.mechanisms.node_model import NodeModel, TrainingSet
+from dowhy_bwgp.mechanisms.node_model import TrainingSet
 
 MIN_ROWS, MAX_ROWS = 5, 1_000_000
 # A value within this many of its own known standard deviations of the rest is not wild.
@@ -40,7 +40,7 @@ class FittedNode:
     """All that a fit leaves behind. ``seed`` salts the picks of posterior draws."""
 
     schema: Schema
-    model: NodeModel
+    model: LatentModel | GumbelModel
     seed: int
     num_left_out: int
     wild_values: tuple[float, ...]

@@ -13,7 +13,7 @@ Clocks are memoryless, so under the prior these parts are independent and unifor
 A float in [-1, 0) is instead one less than a quantile of the classes in their order, with the draw in its lowest bits.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -60,9 +60,6 @@ class GumbelModel:
     @property
     def num_classes(self) -> int:
         return len(self.posteriors)
-
-    def at_draw(self, draw: int) -> "GumbelModel":
-        return replace(self, draw=draw)
 
     def draw_noise(self, size: int) -> Floats:
         return np.random.uniform(*(-1, 0) if is_called_from(INFLUENCE) else (0, self.num_classes), size)

@@ -1,6 +1,6 @@
 """The model of every ordered column: one core posterior, seen through a link."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -47,9 +47,6 @@ class LatentModel:
     def posteriors(self) -> tuple[Posterior, ...]:
         return (self.posterior,)
 
-    def at_draw(self, draw: int) -> "LatentModel":
-        return replace(self, draw=draw)
-
     def draw_noise(self, size: int) -> Floats:
         residuals = np.random.standard_normal(size)
         return LONG.pack(residuals, random_draws(size)) if self.draw is None else pack_central(residuals)
@@ -72,12 +69,14 @@ class LatentModel:
         """
         numbers = self.link.snapped(numbers)
         (lower, upper), exemptions = self.link.interval(numbers), self.link.exemptions_of(numbers)
-        target = numbers if self.is_discrete else (numbers - self.posterior.y_centre) / self.posterior.y_scale
+        target = (
+            numbers if self.is_discrete else (numbers - self.posterior.units.y_centre) / self.posterior.units.y_scale
+        )
         keys = row_keys(np.column_stack([self.posterior.units.x(x).numpy(), target]), salt, self.draw != CENTRAL)
         fixed = CENTRAL if self.draw is None else self.draw
         noise, pending = np.empty(len(x)), np.ones(len(x), dtype=bool)
         if self.draw is None:
-            tolerance = np.where(lower == upper, _TOLERANCE * self.posterior.y_scale, 0.0)
+            tolerance = np.where(lower == upper, _TOLERANCE * self.posterior.units.y_scale, 0.0)
             is_exempt = exemptions > 0
             wanted = {LONG: self._wants_long(x, lower, upper) & ~is_exempt, SHORT: ~is_exempt, EXEMPT: is_exempt}
             for attempt, layout in enumerate(_ATTEMPTS):
@@ -162,7 +161,7 @@ class LatentModel:
             return mean, np.maximum(square - mean**2, 0.0)
         # Quadrature would turn the steps of a count into false differences between draws, so they are smoothed out.
         exemptions = link.exemptions_in(bank.numpy()) | UNROUNDED
-        centre = self.posterior.y_centre
+        centre = self.posterior.units.y_centre
         for node, weight in zip(*normal_quadrature(), strict=True):
             latent = self.posterior.value(x, x.new_full((1, 1), node), bank[None]).numpy()
             values = link.observe(latent, exemptions)[..., None]

@@ -46,8 +46,6 @@ class NodeModel(Protocol):
     def draw(self) -> int | None:
         """The draw at which the model is fixed, or None for the whole posterior."""
 
-    def at_draw(self, draw: int) -> "NodeModel": ...
-
     def draw_noise(self, size: int) -> Floats: ...
 
     def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:

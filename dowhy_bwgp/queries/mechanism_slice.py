@@ -12,8 +12,8 @@ from dowhy_bwgp.arrays import Floats, Indices, Values
 from dowhy_bwgp.checks import check_nodes, read_range, require_causal_model
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.graph.facts import CounterfactualWorlds
-from dowhy_bwgp.graph.seeding import next_seed
 from dowhy_bwgp.graph.tables import read_table
+from dowhy_bwgp.graph.tasks import next_seed
 from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
 
 _GRID_SIZE = 80

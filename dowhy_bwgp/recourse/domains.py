@@ -12,8 +12,8 @@ from dowhy_bwgp.columns.column import Column, distinct, in_order
 from dowhy_bwgp.columns.kinds import holds_labels, widened
 from dowhy_bwgp.core import Stretches
 from dowhy_bwgp.graph.nodes import column_of, training_values
-from dowhy_bwgp.graph.seeding import seeded
 from dowhy_bwgp.graph.tables import read_frame
+from dowhy_bwgp.graph.tasks import seeded
 
 _SAMPLED_ROWS = 1000
 

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dowhy_bwgp.arrays import Floats
-from dowhy_bwgp.graph.seeding import next_seed
-from dowhy_bwgp.graph.tasks import run_seeded
+from dowhy_bwgp.graph.tasks import next_seed, run_seeded
 from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.assessment import Assessment, assess
 from dowhy_bwgp.recourse.gaps import Lacking, gaps_in_search, gaps_under_actions, no_value_for

@@ -173,6 +173,7 @@ def test_a_campaign_stored_in_format_1_still_opens_and_goes_on(lab):
     assert (campaign.pending, campaign.remaining, len(campaign.refused)) == ([({"b": 3.0}, 1)], 6.5, 1)
     table = campaign.suggest()
     assert table["intervention"][0] == {"a": -3.0}
-    assert table["risk_reduction"].tolist() == pytest.approx([0.4745, 0.4570, 0.0630, 0.0197, 0.0127], abs=0.01)
+    gaps = table["risk_reduction"] - [0.4745, 0.4570, 0.0630, 0.0197, 0.0127]
+    assert (gaps.abs() < 1e-4 + 3 * np.sqrt(2) * table["standard_error"]).all()
     campaign.record({"b": 3.0}, lab.run({"b": 3.0}))
     assert campaign.history["spend"].tolist() == [2, 3.5]

@@ -48,7 +48,7 @@ def test_levels_may_be_a_column(chain, column):
 def test_marks_without_row_labels_go_by_position(lab, observed):
     data, marks = observed[::-1], pl.DataFrame({"b": [True] + [False] * 19})
     assert al.Campaign(lab.model(observed), data, CANDIDATES, intervened=marks).intervened["b"][0]
-    with pytest.raises(ValueError, match="each of the 20 rows"):
+    with pytest.raises(ValueError, match="each of the data's 20"):
         al.Campaign(lab.model(observed), data, CANDIDATES, intervened=marks[:5])
 
 
@@ -87,7 +87,7 @@ def test_anything_else_in_place_of_a_model_is_named(chain, observed, call):
         ({"candidates": ["a"]}, "intervention must be a mapping"),
         ({"candidates": [{"a": np.sin}]}, "must set 'a' to a value"),
         ({"cost": {"a": 2}}, "cost of .* must be a positive, finite number, but got a dict"),
-        ({"rows": "3"}, "rows must be a whole number, but got '3'"),
+        ({"rows": "3"}, "rows must be a whole number of at least 1, but got '3'"),
         ({"budget": "10"}, "budget must be a positive"),
         ({"domains": [(0, 1)]}, "domains must be a mapping"),
         ({"domains": {"a": 3}}, "domain of 'a'"),

@@ -29,7 +29,9 @@ def test_risk_is_the_mean_true_loss_over_functions_from_the_prior(lab):
     for f in rng.multivariate_normal(np.zeros(48), covariance, size=100, method="eigh"):
         model = lab.model(pd.DataFrame({"a": x, "b": f[:8] + 0.3 * rng.normal(size=8)}), edges=ONE_EDGE)
         mechanism = model.causal_mechanism("b")
-        losses.append(np.mean((mechanism.posterior.mean(mechanism.encode_parents(grid)).numpy() - f[8:]) ** 2))
+        losses.append(
+            np.mean((mechanism.posterior.gaussian().mean(mechanism.encode_parents(grid)).numpy() - f[8:]) ** 2)
+        )
     risk = expected_risk(model, domains=pd.DataFrame({"a": grid}), weights={"b": 1.0}).sum()
     assert abs(risk - np.mean(losses)) < 3 * np.std(losses) / 10
 
@@ -98,7 +100,7 @@ def test_a_node_that_has_not_moved_yet_does_not_drown_the_others(lab, observed):
         ({"domains": {"a": (2, 1)}}, r"domain of 'a' must be \(low, high\)"),
         ({"domains": {"a": 3}}, r"domain of 'a' must be \(low, high\)"),
         ({"domains": pd.DataFrame({"a": [0.0]})}, "lacks 'b'"),
-        ({"weights": {"b": -1}}, "weight of 'b' must be a finite number that is not negative"),
+        ({"weights": {"b": -1}}, "weight of 'b' must be a finite number of at least 0"),
         ({"weights": {"z": 1}}, "no node 'z'"),
         ({"target": "z"}, "no node 'z'"),
         ({"target": "a"}, "nothing to learn"),

@@ -208,7 +208,7 @@ def test_make_candidates():
         ([{"a": (2, 1)}], {}, "range of 'a'"),
         ([{"a": np.nan}], {}, "leave it out"),
         ([{"a": np.inf}], {}, "finite"),
-        ([{"a": "high"}], {}, "Expected numbers in column 'a'"),
+        ([{"a": "high"}], {}, "Expected numbers in the intervention on column 'a'"),
         ([{}], {"rows": 0}, "rows must be a whole number"),
         ([{}], {"batch_size": 0}, "batch_size"),
         ([{}], {"num_samples": 10**9}, "num_samples must be a whole number from 2 to 4,096"),

@@ -106,7 +106,7 @@ def test_a_campaign_runs_on_a_frame_with_every_kind_of_node():
     assert best["dose"][0] >= 1  # No dose above 1 has been tried.
     assert {"cured", "ward"} <= set(table["teaches"][0])
     assert all("cured" not in line.teaches for line in table.itertuples() if "cured" in line.intervention)
-    with pytest.raises(ValueError, match="'west' in column 'site'"):
+    with pytest.raises(ValueError, match="'west' in the intervention on column 'site'"):
         suggest_interventions(model, [{"site": "west"}])
     with pytest.raises(ValueError, match="'visits' is a count"):
         suggest_interventions(model, [{"visits": 2.5}])

@@ -66,7 +66,7 @@ def test_learnt_hyperparameters_match_scikit_learn():
     posterior = fit(x, y, kernel=kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=2)))
     theirs = ConstantKernel() * RBF([1, 1]) + ConstantKernel(1, "fixed") + WhiteKernel()
     reference = GaussianProcessRegressor(theirs).fit(x, y)
-    assert posterior.gaussian().gaussian().noise_variance == pytest.approx(reference.kernel_.k2.noise_level, rel=0.02)
+    assert posterior.gaussian().noise_variance == pytest.approx(reference.kernel_.k2.noise_level, rel=0.02)
     np.testing.assert_allclose(posterior.gaussian().mean(torch.tensor(x)), reference.predict(x), atol=0.01)
 
 

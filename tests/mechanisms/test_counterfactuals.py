@@ -68,8 +68,8 @@ def test_a_repeated_row_gives_the_distribution_of_exact_abduction(chain):
     mechanism, count = chain.causal_mechanism("y"), 2000
     noise = mechanism.estimate_noise(np.full(count, 1.5), np.full(count, 0.5))
     through_dowhy = mechanism.evaluate(np.full(count, -1.0), noise).ravel()
-    abduction = mechanism.abduct([1.5], [[0.5]], np.random.randint(NUM_DRAWS, size=count), seed=0)
-    exact = abduction.predict([np.array([[-1.0]])], np.array([0]))[0]
+    abduction = mechanism.abduct([1.5], [[0.5]], np.random.randint(NUM_DRAWS, size=count), 0, 1.0, np.arange(1))
+    exact = abduction.predict([np.array([[-1.0]])], np.array([0]), count)[0]
     assert through_dowhy.std() > 0
     assert stats.ks_2samp(through_dowhy, exact).statistic < 0.1  # Sampling alone gives up to 0.06.
 
@@ -124,7 +124,9 @@ def test_a_drawn_mechanism_is_deterministic_and_differs_from_the_next(chain):
         noise = one.estimate_noise(np.full(3, 1.5), np.full(3, 0.5))
         np.testing.assert_allclose(one.evaluate(np.full(3, 0.5), noise), 1.5)
         answers.append(one.evaluate(np.full(3, 2.0), noise).ravel())
-        abducted = one.abduct([1.5], [[0.5]], [1, 2, 3], seed=0).predict([np.array([[2.0]])], np.array([0]))
+        abducted = one.abduct([1.5], [[0.5]], np.arange(3), 0, 1.0, np.arange(1)).predict(
+            [np.array([[2.0]])], np.array([0]), 3
+        )
         np.testing.assert_allclose(np.append(answers[-1], abducted), answers[-1][0])
     assert abs(answers[0][0] - answers[1][0]) > 1e-4
     assert mechanism.has_posterior

@@ -83,8 +83,10 @@ def test_counterfactuals_match_the_true_conditional_distribution(model, node, ro
         noise = mechanism.estimate_noise(np.full(count, fact), np.zeros(count))
         answers = mechanism.evaluate(np.full(count, 0.6), noise).ravel()
     else:
-        abduction = mechanism.abduct(np.array([fact]), [[0.0]], np.random.randint(NUM_DRAWS, size=count), seed=0)
-        answers = abduction.predict([np.array([[0.6]])], np.array([0]))[0]
+        abduction = mechanism.abduct(
+            np.array([fact]), [[0.0]], np.random.randint(NUM_DRAWS, size=count), 0, 1.0, np.arange(1)
+        )
+        answers = abduction.predict([np.array([[0.6]])], np.array([0]), count)[0]
     # With 300 training rows a probability has a standard error of about 0.06.
     truth = after[before == fact]
     assert np.mean(answers == fact) == pytest.approx(np.mean(truth == fact), abs=0.15)
@@ -113,11 +115,13 @@ def test_probabilities_agree_with_samples_moments_and_likelihood(model, node):
     mechanism, count = model.causal_mechanism(node), 4000
     parents, levels = np.full((count, 1), 0.4), np.array(mechanism.levels)
     probabilities = mechanism.estimate_probabilities(parents[:1])[0]
-    independent = mechanism.abduct(levels[:1], parents[:1], np.random.randint(NUM_DRAWS, size=count), 0, 0.0)
+    independent = mechanism.abduct(
+        levels[:1], parents[:1], np.random.randint(NUM_DRAWS, size=count), 0, 0.0, np.arange(1)
+    )
     for samples in (
         mechanism.draw_samples(parents),
         mechanism.evaluate(parents, mechanism.draw_noise_samples(count)),
-        independent.predict([parents[:1]], np.array([0])).T,
+        independent.predict([parents[:1]], np.array([0]), count).T,
     ):
         np.testing.assert_allclose(np.mean(samples == levels, axis=0), probabilities, atol=4 * np.sqrt(0.25 / count))
     likelihood = np.exp(mechanism.log_likelihood(levels, parents[: len(levels)]))

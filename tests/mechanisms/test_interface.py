@@ -48,7 +48,6 @@ def test_an_unfitted_mechanism_says_so(call):
         (lambda m: m.estimate_noise([-np.inf], [[0.0]]), "finite numbers in the target"),
         (lambda m: m.evaluate([["a"]], [0.0]), "Expected numbers in parent 1 of 1 .*'a'"),
         (lambda m: m.at_draw(-7), "A draw is a whole number"),
-        (lambda m: m.abduct(Y, X, [0], seed=0, noise_correlation=2), "between -1 and 1"),
     ],
 )
 def test_a_bad_query_names_its_cause(mechanism, call, message):

@@ -129,8 +129,10 @@ def test_missing_cells_are_left_out_counted_and_never_invented(mess):
     result = gcm.counterfactual_samples(model, SHIFT, observed_data=data)
     assert np.flatnonzero(result.y.isna()).tolist() == [0, 1, 2, 3]
     assert np.flatnonzero(result.passed.isna()).tolist() == [0, 1, 2, 3, 4]
-    abduction = model.causal_mechanism("passed").abduct(data.passed.to_numpy(), data[["y"]].to_numpy(), [1, 2], seed=0)
-    answers = abduction.predict([np.array([[0.0], [0.0], [np.nan], [0.0]])], np.array([3, 4, 5, 6]))
+    abduction = model.causal_mechanism("passed").abduct(
+        data.passed.to_numpy(), data[["y"]].to_numpy(), np.array([1, 2]), 0, 1.0, np.arange(len(data))
+    )
+    answers = abduction.predict([np.array([[0.0], [0.0], [np.nan], [0.0]])], np.array([3, 4, 5, 6]), 2)
     assert np.isnan(answers).all(axis=1).tolist() == [True, True, True, False]
     with pytest.raises(ValueError, match=r"1 missing value.* in column 'x'"):
         read_frame(model, data)

@@ -28,7 +28,7 @@ def test_summary_is_the_samples_own_statistics(chain, chain_data):
     assert result.samples.index.names == ["row", "draw"]
     for (row, node), line in summary.iterrows():
         draws = result.samples.loc[row, node]
-        expected = [facts.loc[row, node], draws.mean(), *draws.quantile([0.5, 0.1, 0.9])]
+        expected = [facts.loc[row, node], draws.mean(), *np.quantile(draws, [0.5, 0.1, 0.9], method="weibull")]
         assert list(line[:5]) == pytest.approx(expected)
 
 
@@ -115,7 +115,12 @@ def test_average_effect_is_taken_within_each_draw(chain, chain_data):
     by_team = result.average_effect(by="team", level=0.8)
 
     effects = (result.draws("y") - facts[["y"]].to_numpy())[facts.team == "a"].mean(axis=0)
-    expected = [facts.y[facts.team == "a"].mean(), effects.mean(), *np.quantile(effects, [0.5, 0.1, 0.9]), 4]
+    expected = [
+        facts.y[facts.team == "a"].mean(),
+        effects.mean(),
+        *np.quantile(effects, [0.5, 0.1, 0.9], method="weibull"),
+        4,
+    ]
     assert list(by_team.loc[("a", "y")][:6]) == pytest.approx(expected)
     assert by_team.xs("y", level="node").rows.sum() == 8
     np.testing.assert_array_equal(result.average_effect(by=facts.team.to_numpy(), level=0.8), by_team)
@@ -242,7 +247,7 @@ def test_bad_requests_name_their_cause(chain, chain_data, interventions, options
 
 
 def test_bad_facts_levels_and_models_name_their_cause(chain, chain_data):
-    with pytest.raises(TypeError, match="but it is a dict"):
+    with pytest.raises(TypeError, match="but got a dict"):
         distribution(chain, {"x": {0: 1.0}}, chain_data)
     with pytest.raises(ValueError, match="one column per node"):
         distribution(chain, chain_data[["x", "x"]], chain_data)

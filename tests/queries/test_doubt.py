@@ -29,7 +29,7 @@ def test_short_waves_over_a_long_range(answers):
 
 def test_doses_over_five_decades_do_as_well_as_their_logs(answers):
     errors = []
-    for seed in range(3):
+    for seed in range(8):
         rng = np.random.default_rng(seed)
         dose, u = 10 ** rng.uniform(-3, 2, 200), rng.normal(size=200)
         y, truth = (100 * given / (given + 0.05) + 2 * u for given in (dose, 2 * dose))

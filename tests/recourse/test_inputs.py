@@ -41,7 +41,7 @@ def test_polars_and_arrow_tables(find, evaluate, table):
         ({"actionable": [["x"]]}, "actionable must be a list of column names"),
         ({"must_not_move": None}, "must_not_move must be a list of column names"),
         ({"features": [["y", "z"]]}, "features must be a list of column names"),
-        ({"actionable": {"x": Actionable(upper=(cap for cap in [1]))}}, "upper of 'x' must be a value.*generator"),
+        ({"actionable": {"x": Actionable(upper=(cap for cap in [1]))}}, "upper of 'x' must be a constant.*generator"),
     ],
 )
 def test_a_wrong_type_is_named(find, evaluate, options, message):

@@ -111,7 +111,7 @@ def test_failure_names_its_cause(find, actionable, options, reason):
         ({"direction": "up"}, "'increase', 'decrease'"),
         ({"step": 0}, "step must be a positive"),
         ({"weight": -1}, "weight must be a positive"),
-        ({"upper": [1, 2]}, "one for each of 1 rows"),
+        ({"upper": [1, 2]}, "one for each of the 1 rows"),
         ({"upper": pd.Series([1], index=[9])}, "upper of 'x' needs the data's row labels"),
         ({"upper": "high"}, "Expected numbers in column 'x'"),
     ],

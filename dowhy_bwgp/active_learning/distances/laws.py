@@ -13,7 +13,7 @@ from sklearn.mixture import GaussianMixture
 from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.columns.kinds import holds_labels
 from dowhy_bwgp.columns.possible import as_numbers
-from dowhy_bwgp.graph.seeding import seeded
+from dowhy_bwgp.graph.tasks import seeded
 
 _NUM_SAMPLES = 20_000
 _MOST_COMPONENTS = 8

@@ -106,11 +106,9 @@ def condition(
     results = x.new_empty(2, len(x), len(draws))
 
     def evaluate(chunk: slice, share: Share) -> Tensor:
-        component, rows, own = (
-            share.component,
-            torch.arange(chunk.start, chunk.stop)[share.rows],
-            share.of(warps[chunk]),
-        )
+        component = share.component
+        rows = torch.arange(chunk.start, chunk.stop)[share.rows]
+        own = share.of(warps[chunk])
         terms = component.terms(x[rows])
         variances, regressions[share.number][rows] = component.regressions(terms)
         return _condition_latent(

@@ -63,10 +63,8 @@ class WarpSearch:
         inputs = (
             compressed_parents(prior.catalogue.coordinates, data.x.shape[1]) if isinstance(prior, TermPrior) else None
         )
-        full, fitter = (
-            design_warp(data, settings.bins or 15, inputs, freedom, generator),
-            WarpFitter(rows, level, generator),
-        )
+        full = design_warp(data, settings.bins or 15, inputs, freedom, generator)
+        fitter = WarpFitter(rows, level, generator)
         if float(start.precision.median()) > 1 / _NO_NOISE and data.exact.any():
             # Without noise there is nothing for a warp to shape.
             optional = ()

@@ -175,10 +175,8 @@ class Chain:
             picked -= table.size
 
     def _log_priors(self, site: Site, rest: Sequence[Choice]) -> Floats:
-        shelf, urns = (
-            self.pool.shelves[site],
-            Urns((candidate.term for candidate, _ in rest), self._catalogue.pseudo_counts),
-        )
+        shelf = self.pool.shelves[site]
+        urns = Urns((candidate.term for candidate, _ in rest), self._catalogue.pseudo_counts)
         log_odds = shelf.log_masses + shelf.form_counts @ urns.log_shares(site) + urns.log_odds(site)
         return np.asarray(log_odds[:, None] + self.log_masses)
 

@@ -75,11 +75,10 @@ class Structure:
     log_odds: float = 0.0
 
     def without(self, number: int) -> "Structure":
-        terms, spreads = (
-            self.terms[:number] + self.terms[number + 1 :],
-            self.spreads[:number] + self.spreads[number + 1 :],
+        terms, spreads = self.terms, self.spreads
+        return Structure(
+            self.line_spreads, terms[:number] + terms[number + 1 :], spreads[:number] + spreads[number + 1 :]
         )
-        return Structure(self.line_spreads, terms, spreads)
 
     def variances(self, lines: Sequence[Product]) -> dict[Product, float]:
         """The prior variance of each distinct product's weight."""

@@ -16,9 +16,8 @@ from dowhy_bwgp.checks import check_count, read_nodes, require_causal_model
 from dowhy_bwgp.graph.estimates import interval_ends
 from dowhy_bwgp.graph.fitting import node_arrays, read_intervened, training_rows
 from dowhy_bwgp.graph.nodes import column_of, own_mechanism
-from dowhy_bwgp.graph.seeding import next_seed, seeded
 from dowhy_bwgp.graph.tables import node_index, read_frame, read_table
-from dowhy_bwgp.graph.tasks import run_seeded
+from dowhy_bwgp.graph.tasks import next_seed, run_seeded, seeded
 from dowhy_bwgp.queries.diagnostics.findings import TESTS_PER_NODE, Bar, judge
 from dowhy_bwgp.queries.diagnostics.held_out import HeldOutScores, score_held_out
 from dowhy_bwgp.queries.diagnostics.root_dependence import dependent_roots

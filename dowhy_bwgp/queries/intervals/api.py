@@ -14,8 +14,7 @@ from dowhy_bwgp.checks import check_count, require_causal_model
 from dowhy_bwgp.columns.column import listing
 from dowhy_bwgp.graph.estimates import interval_ends, median_and_ends
 from dowhy_bwgp.graph.nodes import has_posterior, report_missing_posteriors
-from dowhy_bwgp.graph.seeding import next_seed, seeded
-from dowhy_bwgp.graph.tasks import run_seeded
+from dowhy_bwgp.graph.tasks import next_seed, run_seeded, seeded
 from dowhy_bwgp.queries.drawn_models import draw_causal_model
 from dowhy_bwgp.queries.intervals.errors import sampling_error, seed_error
 from dowhy_bwgp.queries.intervals.layout import cell_labels, flatten, unflatten
