@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ def script(monkeypatch):
 
 
 def test_scores_match_the_closed_forms_for_a_normal_forecast(script):
-    runs = script("accuracy_runs")
+    accuracy, harness = script("accuracy"), script("harness")
     truth = norm.ppf((np.arange(100) + 0.5) / 100)
     draws = np.tile(norm.ppf((np.arange(4000) + 0.5) / 4000)[::-1], (100, 1))
     exact = truth * (2 * norm.cdf(truth) - 1) + 2 * norm.pdf(truth) - np.pi**-0.5
@@ -35,8 +36,51 @@ def test_scores_match_the_closed_forms_for_a_normal_forecast(script):
         "coverage_90": 0.9,
         "coverage_50": 0.5,
     }
-    assert runs.score(draws, truth, scale=2) == pytest.approx(expected, rel=1e-3)
-    np.testing.assert_allclose(runs.crps(np.zeros((100, 1)), truth), np.abs(truth))
+    assert accuracy.score(draws, truth, scale=2) == pytest.approx(expected, rel=1e-3)
+    np.testing.assert_allclose(harness.crps(np.zeros((100, 1)), truth), np.abs(truth))
+    # From two draws the plain score is 0.28 too high. The standard error is below 0.01.
+    pairs, values = np.random.normal(size=(10_000, 2)), np.random.normal(size=10_000)
+    assert harness.crps(pairs, values, unbiased=True).mean() == pytest.approx(np.pi**-0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("benchmarks/*.py")))
+def test_a_benchmark_imports_and_its_help_gives_its_command(script, name, capsys):
+    if name == "real_columns":
+        pytest.importorskip("quantile_forest")
+    if main := getattr(script(name), "main", None):
+        with pytest.raises(SystemExit):
+            main(["--help"])
+        assert f"python examples/benchmarks/{name}.py" in capsys.readouterr().out
+
+
+def test_a_results_table_gains_only_the_runs_that_it_lacks(script, tmp_path):
+    measured = []
+
+    def measure(seed):
+        measured.append(seed)
+        return pd.DataFrame({"seed": seed, "score": np.random.normal(size=2)})
+
+    resume, path = script("harness").resume_table, tmp_path / "results.csv"
+    first = resume(path, [{"seed": 0}, {"seed": 1}], measure)
+    second = resume(path, [{"seed": 1}, {"seed": 2}], measure)
+    assert measured == [0, 1, 2]
+    assert second.seed.tolist() == [1, 1, 2, 2]
+    assert second.score[:2].tolist() == pytest.approx(first.score[2:].tolist())
+    assert len(pd.read_csv(path)) == 6
+
+
+def test_no_run_starts_once_the_minutes_are_spent(script, tmp_path):
+    script("harness").resume_files({tmp_path / "run.json": dict}, minutes=0)
+    assert not list(tmp_path.iterdir())
+
+
+def test_situations_are_set_beside_the_baselines_same_seeds(script):
+    runs = pd.DataFrame(
+        [{"situation": "inside", "seed": 1, "crps": 0.1, "coverage": 0.9, "average_covered": 1.0, "seconds": 2.0}]
+    )
+    baseline = pd.concat([runs.assign(crps=0.2, coverage=0.8, seconds=3.0), runs.assign(seed=2)])
+    line = script("situations").report(runs, baseline).splitlines()[2]
+    assert line == "| inside | 0.100 | 90% | 100% | 2.0 | 0.50 | 80% | 100% | 3.0 |"
 
 
 def test_a_task_keeps_each_facts_noise_and_its_outside_question_leaves_the_data(script):
@@ -48,27 +92,17 @@ def test_a_task_keeps_each_facts_noise_and_its_outside_question_leaves_the_data(
 
 
 def test_the_accuracy_benchmark_resumes_from_stored_results(script, tmp_path, capsys):
-    runs = script("accuracy_runs")
-    wanted = [runs.Run(method, "linear", 250, 0) for method in ("gp", "dowhy_good")]
-    runs.execute_and_store(wanted, tmp_path, cpu_seconds=np.inf)
+    accuracy = script("accuracy")
+    wanted = [accuracy.Run(method, "linear", 250, 0) for method in ("gp", "dowhy_good")]
+    script("harness").resume_files({run.path(tmp_path): partial(accuracy.execute, run) for run in wanted})
     stored = [run.path(tmp_path).read_text() for run in wanted]
-    script("accuracy").main(
+    accuracy.main(
         [str(tmp_path), "--methods", "gp", "dowhy_good", "--suites", "main", "--cases", "linear", "--seeds", "1"]
     )
     assert [run.path(tmp_path).read_text() for run in wanted] == stored
     assert "| DoWhy GOOD | 1 |" in capsys.readouterr().out
     # The fact's own value, as an answer, would score about 1.
-    assert script("accuracy_report").read_records(wanted, tmp_path).query("question == 'inside'").crps.max() < 0.15
-
-
-def test_targets_are_judged_on_shared_seeds(script):
-    ours = pd.DataFrame({"case": "wave", "seed": [0, 1], "crps": [0.09, 0.01], "coverage_90": 0.9, "coverage_50": 0.7})
-    table = script("accuracy_report").target_table({"bwgp": ours, "paper": ours.head(1).assign(crps=0.06)})
-    assert [line.split("|")[3].strip(" *") for line in table.splitlines()[2:]] == [
-        *("met", "missed", "missed"),
-        *("met", "met", "missed"),
-    ]
-    assert "wave: 1.50 times Paper's recipe" in table
+    assert accuracy.read_records(wanted, tmp_path).query("question == 'inside'").crps.max() < 0.15
 
 
 def test_the_baselines_spline_inverts_and_its_slope_matches_autograd(script):

@@ -8,6 +8,7 @@ one draw.
 import copy
 from functools import partial
 
+import harness
 import networkx as nx
 import numpy as np
 import torch
@@ -20,9 +21,7 @@ NUM_DRAWS = 500
 
 
 def fit_ours(graph, training, warp):
-    model = gcm.InvertibleStructuralCausalModel(graph)
-    bwgp.assign_causal_mechanisms(model, training, mechanism=None if warp else bwgp.GPMechanism())
-    gcm.fit(model, training)
+    model = harness.fitted_model(graph, training, mechanism=None if warp else bwgp.GPMechanism())
 
     def predict(facts, roots):
         samples = bwgp.counterfactual_distribution(model, dict(roots.items()), facts, num_samples=NUM_DRAWS).samples
@@ -111,4 +110,12 @@ METHODS = {
     "dowhy_good": partial(fit_dowhy, quality=gcm.auto.AssignmentQuality.GOOD),
     "dowhy_better": partial(fit_dowhy, quality=gcm.auto.AssignmentQuality.BETTER),
     "causalflows": fit_causalflows,
+}
+NAMES = {
+    "bwgp": "BW-GP",
+    "gp": "GP",
+    "paper": "Paper's recipe",
+    "dowhy_good": "DoWhy GOOD",
+    "dowhy_better": "DoWhy BETTER",
+    "causalflows": "causalflows",
 }

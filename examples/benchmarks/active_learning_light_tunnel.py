@@ -8,17 +8,17 @@ Intelligence 2025, under CC BY 4.0. Each file is one experiment on offer, and ru
 The same command resumes an interrupted benchmark.
 """
 
-import argparse
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 
+import harness
 import networkx as nx
 import numpy as np
 import pandas as pd
-from active_learning_problems import posterior_mean
+from active_learning import posterior_mean
 from dowhy import gcm
-from markdown_table import markdown_table
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.active_learning import Campaign
@@ -69,9 +69,9 @@ def run(regimes: dict[str, pd.DataFrame], mechanism: str, policy: str, seed: int
 
     held_out = pd.concat([take(name, HELD_OUT_PER_REGIME) for name in REGIMES], ignore_index=True)
     data = take("reference", NUM_OBSERVED)
-    model = gcm.InvertibleStructuralCausalModel(nx.DiGraph((p, sensor) for sensor in PARENTS for p in PARENTS[sensor]))
+    graph = nx.DiGraph((parent, sensor) for sensor in PARENTS for parent in PARENTS[sensor])
     kinds = dict.fromkeys(data, "continuous")
-    bwgp.assign_causal_mechanisms(model, data, mechanism=MECHANISMS[mechanism](), kinds=kinds)
+    model = harness.assigned_model(graph, data, mechanism=MECHANISMS[mechanism](), kinds=kinds)
     names, candidates, errors = list(REGIMES), list(REGIMES.values()), {}
     if policy == "random":
         for done, checkpoint in itertools.pairwise((0, *CHECKPOINTS)):
@@ -94,35 +94,27 @@ def run(regimes: dict[str, pd.DataFrame], mechanism: str, policy: str, seed: int
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("results", type=Path)
+    parser = harness.command_line(__doc__, "data", "results")
     parser.add_argument("--mechanism", choices=MECHANISMS, default="gp")
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=0)
+    harness.add_seeds(parser, 10)
     options = parser.parse_args(arguments)
-    gcm.config.disable_progress_bars()
-    gcm.config.set_default_n_jobs(1)
+    harness.set_up()
     regimes = read_regimes(options.data)
-    options.results.mkdir(parents=True, exist_ok=True)
-
-    errors = {policy: [] for policy in POLICIES}
-    for seed, policy in itertools.product(range(options.first_seed, options.first_seed + options.seeds), POLICIES):
-        path = options.results / f"tunnel-{options.mechanism}-{policy}-{seed}.json"
-        if not path.exists():
-            path.write_text(json.dumps(run(regimes, options.mechanism, policy, seed)))
-        errors[policy].append(json.loads(path.read_text()))
-    tables = {POLICIES[policy]: 100 * pd.DataFrame(runs) for policy, runs in errors.items()}
+    seeds, tables = range(options.first_seed, options.first_seed + options.seeds), {}
+    for policy, name in POLICIES.items():
+        paths = {seed: options.results / f"tunnel-{options.mechanism}-{policy}-{seed}.json" for seed in seeds}
+        harness.resume_files({paths[seed]: partial(run, regimes, options.mechanism, policy, seed) for seed in seeds})
+        tables[name] = 100 * pd.DataFrame(json.loads(path.read_text()) for path in paths.values())
     wins = (tables["Suggested"] < tables["Random"]).sum()
     lines = [
         {
             "Experiments": step,
-            **{name: f"{table[step].mean():.2f}% ± {table[step].sem():.2f}" for name, table in tables.items()},
+            **{name: harness.mean_and_error(table[step], 2) + "%" for name, table in tables.items()},
             "Suggested is better in": f"{wins[step]} of {options.seeds}",
         }
         for step in tables["Random"]
     ]
-    print(markdown_table(lines))
+    print(harness.markdown_table(lines))
 
 
 if __name__ == "__main__":

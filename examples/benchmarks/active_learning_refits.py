@@ -8,11 +8,11 @@ taken again. The forecast refits nothing.
 
 import copy
 
+import harness
 import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy import gcm
-from markdown_table import markdown_table
 from scipy.stats import spearmanr
 
 import dowhy_bwgp as bwgp
@@ -31,8 +31,7 @@ def compare(equation) -> dict:
     gcm.util.general.set_random_seed(0)
     x = np.random.uniform(-2, 1, NUM_OBSERVED)
     data = pd.DataFrame({"x": x, "y": equation(x, np.random.normal(size=len(x)))})
-    model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([("x", "y")]))
-    bwgp.assign_causal_mechanisms(model, data)
+    model = harness.assigned_model(nx.DiGraph([("x", "y")]), data)
     bwgp.fit(model, data)
     before = expected_risk(model, **LOSS).sum()
     # Every setting meets the same posterior draws.
@@ -55,11 +54,11 @@ def compare(equation) -> dict:
     }
 
 
-def main() -> None:
-    gcm.config.disable_progress_bars()
-    gcm.config.set_default_n_jobs(1)
+def main(arguments: list[str] | None = None) -> None:
+    harness.command_line(__doc__).parse_args(arguments)
+    harness.set_up()
     print(f"The share of the risk that an experiment removes, at x = {SETTINGS.tolist()}")
-    print(markdown_table([{"Case": name, **compare(equation)} for name, equation in CASES.items()]))
+    print(harness.markdown_table([{"Case": name, **compare(equation)} for name, equation in CASES.items()]))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
-"""Does ranking 1,000 candidates take longer than one fit of the graph?
+"""How long does ranking 1,000 candidates take, beside one fit of the graph?
 
     python examples/benchmarks/active_learning_speed.py
 
-The graph has 10 nodes and 500 rows. Times are CPU seconds, so run it with OMP_NUM_THREADS=1.
+The graph has 10 nodes and 500 rows. Times are CPU seconds on one thread.
 """
 
-import time
-
+import harness
 import numpy as np
 from dowhy import gcm
-from markdown_table import markdown_table
 from scipy.stats import norm
 
 import dowhy_bwgp as bwgp
@@ -26,25 +24,19 @@ def ladder(num_parents: int) -> KnownSCM:
     return KnownSCM(nodes)
 
 
-def timed(function, *arguments):
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
-
-
-def main() -> None:
-    gcm.config.disable_progress_bars()
-    gcm.config.set_default_n_jobs(1)
+def main(arguments: list[str] | None = None) -> None:
+    harness.command_line(__doc__).parse_args(arguments)
+    harness.set_up()
     lines = []
     for mechanism in (bwgp.GPMechanism(), bwgp.BWGPMechanism()):
         for num_parents in (1, 3):
             gcm.util.general.set_random_seed(0)
             scm = ladder(num_parents)
             data, _ = scm.sample(500, seed=0)
-            model = gcm.InvertibleStructuralCausalModel(scm.graph)
-            bwgp.assign_causal_mechanisms(model, data, mechanism=mechanism)
+            model = harness.assigned_model(scm.graph, data, mechanism=mechanism)
             candidates = make_candidates(dict.fromkeys(scm.nodes, (-4, 4)), steps=100, observe=False)
-            _, fitting = timed(bwgp.fit, model, data)
-            table, ranking = timed(suggest_interventions, model, candidates)
+            _, fitting = harness.timed(bwgp.fit, model, data)
+            table, ranking = harness.timed(suggest_interventions, model, candidates)
             # What the speed costs: the first choice, beside the best of a coarser list, all at 128 samples.
             choice = table["intervention"][0]
             rivals = make_candidates(dict.fromkeys(scm.nodes, (-4, 4)), steps=5, observe=False)
@@ -61,7 +53,7 @@ def main() -> None:
                     "First choice's worth": f"{worth / careful['risk_reduction'].max():.0%}",
                 }
             )
-    print(markdown_table(lines))
+    print(harness.markdown_table(lines))
 
 
 if __name__ == "__main__":

@@ -6,24 +6,18 @@ The tables come with statsmodels and causaldata, except three in the folder: `re
 those. `causaldata` and `quantile-forest` come with the package's "benchmark" extra.
 """
 
-import argparse
-import time
-import warnings
+import sys
 from pathlib import Path
 
 import causaldata
+import harness
 import networkx as nx
 import numpy as np
 import pandas as pd
 import statsmodels.datasets
-from accuracy_runs import use_one_thread
 from dowhy import gcm
-from markdown_table import markdown_table
 from quantile_forest import RandomForestQuantileRegressor
-from real_tables import crps
 from scipy.stats import gmean
-
-import dowhy_bwgp as bwgp
 
 NUM_SAMPLES = 400
 MAX_TRAINING_ROWS, MAX_TEST_ROWS = 2000, 1000
@@ -114,9 +108,7 @@ def load(table: str, folder: Path) -> pd.DataFrame:
 
 
 def our_samples(train: pd.DataFrame, test: pd.DataFrame, target: str, parents: list[str]) -> np.ndarray:
-    model = gcm.StructuralCausalModel(nx.DiGraph([(parent, target) for parent in parents]))
-    bwgp.assign_causal_mechanisms(model, train)
-    gcm.fit(model, train)
+    model = harness.fitted_model(nx.DiGraph([(parent, target) for parent in parents]), train)
     rows = np.repeat(test[sorted(parents)].to_numpy(), NUM_SAMPLES, axis=0)
     return model.causal_mechanism(target).draw_samples(rows).reshape(len(test), NUM_SAMPLES).astype(float)
 
@@ -139,20 +131,19 @@ def score(line: str, folder: Path, seed: int) -> dict:
     for start in range(0, min(ENOUGH_TEST_ROWS, NUM_FOLDS * size), size):
         test = data[start : start + size]
         train = data.drop(test.index).head(MAX_TRAINING_ROWS)
-        began = time.process_time()
-        ours.append(our_samples(train, test, target, parents))
-        seconds.append(time.process_time() - began)
+        samples, duration = harness.timed(our_samples, train, test, target, parents)
+        ours.append(samples)
+        seconds.append(duration)
         theirs.append(forest_samples(train, test, target, parents))
         truth.append(test[target].to_numpy(float))
         # Held-out rows that happen to hold a column's giants are spread more widely than the column.
         spreads.append(ours[-1].std() / max(data[target].std(), truth[-1].std()))
     ours, theirs, truth = map(np.concatenate, (ours, theirs, truth))
-    lower, upper = np.quantile(ours, [0.05, 0.95], axis=1, method="inverted_cdf")
     return {
         "column": f"{table}: {target}",
         "rows": len(train),
-        "crps": crps(ours, truth).mean() / crps(theirs, truth).mean(),
-        "coverage": np.mean((lower <= truth) & (truth <= upper)),
+        "crps": harness.crps(ours, truth, unbiased=True).mean() / harness.crps(theirs, truth, unbiased=True).mean(),
+        "coverage": harness.coverage(ours, truth, method="inverted_cdf"),
         "spread": float(np.sqrt(np.mean(np.square(spreads)))),
         "seconds": np.mean(seconds),
     }
@@ -170,22 +161,20 @@ def cells(result: dict) -> dict:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--lists", nargs="+", choices=LISTS, default=list(LISTS))
+    parser = harness.command_line(__doc__, "folder")
+    harness.add_subset(parser, "--lists", LISTS)
     parser.add_argument("--only", nargs="+", default=[""], help="run the lines that hold any of these texts")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
-    use_one_thread()
-    warnings.simplefilter("ignore", UserWarning)
+    harness.set_up()
     for name in options.lists:
         results = []
         for line in LISTS[name].strip().splitlines():
             if any(text in line for text in options.only):
                 results.append(score(line, options.folder, options.seed))
-                table = markdown_table([cells(result) for result in results])
-                print(table if len(results) == 1 else table.splitlines()[-1], flush=True)
+                print(*cells(results[-1]).values(), file=sys.stderr)
         if results:
+            print(harness.markdown_table([cells(result) for result in results]))
             scores = pd.DataFrame(results)
             print(
                 f"\n{name}: geometric-mean CRPS ratio {gmean(scores.crps):.3f}, highest {scores.crps.max():.2f}; "

@@ -12,18 +12,16 @@ RAND's health insurance experiment ships with statsmodels. The folder holds the 
 Only Sachs comes with a graph. The others are plausible, and serve to compare predictions.
 """
 
-import argparse
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import harness
 import networkx as nx
 import numpy as np
 import pandas as pd
-import torch
 from dowhy import gcm
+from scipy.stats import gmean
 from statsmodels.datasets import randhie
-from threadpoolctl import threadpool_limits
 
 import dowhy_bwgp as bwgp
 
@@ -78,13 +76,6 @@ def sachs(folder: Path) -> Table:
 TABLES = {"rand": rand, "auto-mpg": auto_mpg, "credit": credit, "sachs": sachs}
 
 
-def crps(samples: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Each row's CRPS from (rows, samples) draws, without the bias of a finite sample."""
-    count = samples.shape[1]
-    spread = np.sort(samples, axis=1) @ (2 * np.arange(count) - count + 1) / (count * (count - 1))
-    return np.abs(samples - truth[:, None]).mean(axis=1) - spread
-
-
 def score_node(model: gcm.ProbabilisticCausalModel, node: str, train: pd.DataFrame, test: pd.DataFrame) -> tuple:
     """Return each test row's score, and the share of samples that the column cannot take."""
     parents = np.repeat(test[sorted(model.graph.predecessors(node))].to_numpy(), NUM_SAMPLES, axis=0)
@@ -92,10 +83,11 @@ def score_node(model: gcm.ProbabilisticCausalModel, node: str, train: pd.DataFra
     truth = test[node].to_numpy()
     if not pd.api.types.is_numeric_dtype(train[node]):
         # Summed over the classes' indicators, the CRPS is the Brier score.
-        return sum(crps(1.0 * (samples == label), 1.0 * (truth == label)) for label in train[node].unique()), 0.0
+        indicators = [(1.0 * (samples == label), 1.0 * (truth == label)) for label in train[node].unique()]
+        return sum(harness.crps(*pair, unbiased=True) for pair in indicators), 0.0
     # Every numeric column here is non-negative.
     impossible = ~np.isin(samples, train[node]) if train[node].nunique() <= 10 else samples < 0
-    return crps(samples.astype(float), truth) / train[node].std(), impossible.mean()
+    return harness.crps(samples.astype(float), truth, unbiased=True) / train[node].std(), impossible.mean()
 
 
 def run(table: Table, seed: int) -> list[dict]:
@@ -104,15 +96,13 @@ def run(table: Table, seed: int) -> list[dict]:
     size = int(0.7 * len(data))
     train, test = data[:size], data[size : size + MAX_TEST_ROWS]
     results = []
-    for method in ("ours", "DoWhy"):
+    for method, assign in {"ours": bwgp.assign_causal_mechanisms, "DoWhy": gcm.auto.assign_causal_mechanisms}.items():
         gcm.util.general.set_random_seed(seed)
-        model, start = gcm.StructuralCausalModel(graph.copy()), time.process_time()
+        model = gcm.StructuralCausalModel(graph.copy())
+        assignment, seconds = harness.timed(assign, model, train)
+        seconds += harness.timed(gcm.fit, model, train)[1]
         if method == "ours":
-            kinds = bwgp.assign_causal_mechanisms(model, train).table.kind
-        else:
-            gcm.auto.assign_causal_mechanisms(model, train)
-        gcm.fit(model, train)
-        seconds = time.process_time() - start
+            kinds = assignment.table.kind
         for node in table.parents:
             scores, impossible = score_node(model, node, train, test)
             line = {"node": node, "kind": kinds[node], "method": method, "seed": seed}
@@ -120,40 +110,43 @@ def run(table: Table, seed: int) -> list[dict]:
     return results
 
 
-def report(name: str, results: pd.DataFrame) -> None:
-    ratios = []
+def report(name: str, results: pd.DataFrame) -> str:
+    rows, ratios = [], []
     for (node, kind), group in results.groupby(["node", "kind"], sort=False):
         ours, stock = (group[group.method == method] for method in ("ours", "DoWhy"))
         mine, theirs = np.concatenate(ours.scores.tolist()), np.concatenate(stock.scores.tolist())
         ratios.append(mine.mean() / theirs.mean())
         # The splits share rows, so the error is that of a single test set.
         error = (mine - theirs).std() / np.sqrt(len(mine) / len(ours)) / theirs.mean()
-        print(
-            f"| {name} | {node} | {kind} | {mine.mean():.3f} | {theirs.mean():.3f} | {ratios[-1]:.2f} ± {error:.2f} "
-            f"| {ours.impossible.mean():.1%} | {stock.impossible.mean():.1%} |"
+        rows.append(
+            {
+                "Table": name,
+                "Node": node,
+                "Kind": kind,
+                "Ours": f"{mine.mean():.3f}",
+                "DoWhy": f"{theirs.mean():.3f}",
+                "Ratio": harness.plus_minus(ratios[-1], error, 2),
+                "Impossible, ours": f"{ours.impossible.mean():.1%}",
+                "Impossible, DoWhy": f"{stock.impossible.mean():.1%}",
+            }
         )
     seconds = results.groupby("method").seconds.mean()
-    print(
-        f"{name}: geometric mean ratio {np.exp(np.mean(np.log(ratios))):.2f}; CPU seconds to assign and fit: "
-        f"ours {seconds['ours']:.0f}, DoWhy {seconds['DoWhy']:.0f}",
-        flush=True,
+    return (
+        f"{harness.markdown_table(rows)}\n\n{name}: geometric mean ratio {gmean(ratios):.2f}; "
+        f"CPU seconds to assign and fit: ours {seconds['ours']:.0f}, DoWhy {seconds['DoWhy']:.0f}\n"
     )
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser = harness.command_line(__doc__, "folder")
+    harness.add_subset(parser, "--tables", TABLES)
     parser.add_argument("--splits", type=int, default=3, help="the number of random training and test splits")
     options = parser.parse_args(arguments)
-    gcm.config.disable_progress_bars()
-    gcm.config.set_default_n_jobs(1)
-    torch.set_num_threads(1)
-    print("| Table | Node | Kind | Ours | DoWhy | Ratio | Impossible, ours | Impossible, DoWhy |")
-    with threadpool_limits(1):
-        for name in options.tables:
-            table = TABLES[name](options.folder)
-            report(name, pd.DataFrame([line for seed in range(options.splits) for line in run(table, seed)]))
+    harness.set_up()
+    for name in options.tables:
+        table = TABLES[name](options.folder)
+        results = pd.DataFrame([line for seed in range(options.splits) for line in run(table, seed)])
+        print(report(name, results), flush=True)
 
 
 if __name__ == "__main__":

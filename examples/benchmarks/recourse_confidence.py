@@ -6,13 +6,11 @@ Everyone advised by one fit shares its errors, so this takes many fits and a few
 from the rows that RESULTS.csv holds.
 """
 
-import argparse
-from pathlib import Path
+from functools import partial
 
+import harness
 import pandas as pd
-from accuracy_runs import use_one_thread
-from markdown_table import markdown_table
-from recourse_runs import Method, measure_recourse
+from recourse import Method, measure_recourse
 from recourse_settings import SETTINGS, fit_model, make_task
 
 GOALS = {
@@ -43,28 +41,22 @@ def report(runs):
             advice = own[own.goal == goal]
             shares = 100 * advice.groupby(["setting", "number"]).valid.mean()
             solved = advice[advice.valid & advice.oracle.notna()]
-            row[goal] = f"{shares.mean():.1f} ± {shares.sem():.1f}% at {solved.cost.sum() / solved.oracle.sum():.2f}"
+            row[goal] = f"{harness.mean_and_error(shares, 1)}% at {solved.cost.sum() / solved.oracle.sum():.2f}"
         rows.append(row)
-    return markdown_table(rows)
+    return harness.markdown_table(rows)
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("results", type=Path)
-    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser = harness.command_line(__doc__, "results")
+    harness.add_subset(parser, "--settings", SETTINGS)
     parser.add_argument("--training-sets", type=int, default=30)
     parser.add_argument("--first", type=int, default=0, help="tune from 1000 up: reported training sets start at 0")
     parser.add_argument("--individuals", type=int, default=6)
     options = parser.parse_args(arguments)
-    use_one_thread()
-    runs = pd.read_csv(options.results) if options.results.exists() else pd.DataFrame()
-    done = set(zip(runs.get("setting", []), runs.get("number", []), strict=True))
-    for number in range(options.first, options.first + options.training_sets):
-        for setting in options.settings:
-            if (setting, number) not in done:
-                runs = pd.concat([runs, measure(setting, number, options.individuals)])
-                runs.to_csv(options.results, index=False)
-    print(report(runs))
+    harness.set_up()
+    numbers = range(options.first, options.first + options.training_sets)
+    runs = [{"setting": setting, "number": number} for number in numbers for setting in options.settings]
+    print(report(harness.resume_table(options.results, runs, partial(measure, individuals=options.individuals))))
 
 
 if __name__ == "__main__":

@@ -6,19 +6,14 @@ Each measurement has a process of its own. Times are CPU seconds on one thread. 
 the whole process, libraries included. Needs Linux or macOS.
 """
 
-import argparse
-import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
-from multiprocessing import get_context
 
+import harness
 import numpy as np
 from accuracy_cases import NORMAL, one_mechanism
-from accuracy_runs import score, use_one_thread
 from dowhy import gcm
-from markdown_table import markdown_table
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.datasets import Equation, KnownSCM
@@ -41,17 +36,8 @@ def random_scm(num_nodes):
     return KnownSCM(nodes)
 
 
-def timed(function, *arguments, **keywords):
-    start = time.process_time()
-    return function(*arguments, **keywords), time.process_time() - start
-
-
-def fitted_model(scm, num_rows):
-    data, _ = scm.sample(num_rows, seed=0)
-    model = gcm.InvertibleStructuralCausalModel(scm.graph)
-    bwgp.assign_causal_mechanisms(model, data)
-    gcm.fit(model, data)
-    return model
+def fit_sample(scm, num_rows):
+    return harness.fitted_model(scm.graph, scm.sample(num_rows, seed=0)[0])
 
 
 def counterfactual_scores(scm, model, roots, num_facts):
@@ -59,40 +45,39 @@ def counterfactual_scores(scm, model, roots, num_facts):
     facts, noise = scm.sample(num_facts, seed=1)
     interventions = dict(scm.sample(num_facts, seed=2)[0][roots].items())
     truth = scm.counterfactuals(interventions, noise).drop(columns=roots)
-    answer, seconds = timed(bwgp.counterfactual_distribution, model, interventions, facts, num_samples=200)
-    scores = [
-        score(answer.samples[node].to_numpy().reshape(num_facts, -1), truth[node].to_numpy(), facts[node].std())
-        for node in truth
-    ]
-    return np.mean([node["crps"] for node in scores]), np.mean([node["coverage_90"] for node in scores]), seconds
+    answer, seconds = harness.timed(bwgp.counterfactual_distribution, model, interventions, facts, num_samples=200)
+    pairs = {node: (answer.samples[node].to_numpy().reshape(num_facts, -1), truth[node].to_numpy()) for node in truth}
+    error = np.mean([harness.crps(*pair).mean() / facts[node].std() for node, pair in pairs.items()])
+    covered = np.mean([harness.coverage(*pair) for pair in pairs.values()])
+    return f"CRPS {error:.4f}, 90% coverage {covered:.0%}", seconds
 
 
 def many_rows(num_rows):
-    model, seconds = timed(fitted_model, FOUR_PARENTS, num_rows)
-    crps, coverage, _ = counterfactual_scores(FOUR_PARENTS, model, ROOTS, num_facts=1000)
-    return f"Fit {num_rows:,} rows with four parents", seconds, f"CRPS {crps:.4f}, 90% coverage {coverage:.0%}"
+    model, seconds = harness.timed(fit_sample, FOUR_PARENTS, num_rows)
+    scores, _ = counterfactual_scores(FOUR_PARENTS, model, ROOTS, num_facts=1000)
+    return f"Fit {num_rows:,} rows with four parents", seconds, scores
 
 
 def many_nodes(num_nodes):
     scm = random_scm(num_nodes)
-    model, seconds = timed(fitted_model, scm, 250)
-    crps, coverage, query_seconds = counterfactual_scores(scm, model, ["x1"], num_facts=50)
-    outcome = f"50 facts × 200 draws take {query_seconds:.1f} s: CRPS {crps:.4f}, 90% coverage {coverage:.0%}"
+    model, seconds = harness.timed(fit_sample, scm, 250)
+    scores, query_seconds = counterfactual_scores(scm, model, ["x1"], num_facts=50)
+    outcome = f"50 facts × 200 draws take {query_seconds:.1f} s: {scores}"
     return f"Fit {num_nodes} nodes on 250 rows", seconds, outcome
 
 
 def many_facts(num_facts):
-    model = fitted_model(FOUR_PARENTS, 1000)
+    model = fit_sample(FOUR_PARENTS, 1000)
     facts, noise = FOUR_PARENTS.sample(num_facts, seed=1)
     interventions = {"x4": lambda x: x + 1}
-    answer, seconds = timed(gcm.counterfactual_samples, model, interventions, observed_data=facts)
+    answer, seconds = harness.timed(gcm.counterfactual_samples, model, interventions, observed_data=facts)
     truth = FOUR_PARENTS.counterfactuals(interventions, noise).y
     outcome = f"mean error {(answer.y - truth).abs().mean():.3f}, mean change {(facts.y - truth).abs().mean():.3f}"
     return f"`gcm.counterfactual_samples` on {num_facts:,} rows, fitted on 1,000", seconds, outcome
 
 
 def too_large(num_facts):
-    model = fitted_model(FOUR_PARENTS, 100)
+    model = fit_sample(FOUR_PARENTS, 100)
     facts, _ = FOUR_PARENTS.sample(num_facts, seed=1)
     start = time.process_time()
     try:
@@ -103,32 +88,30 @@ def too_large(num_facts):
 
 
 def with_peak_memory(measurement, size):
-    use_one_thread()
     gcm.util.general.set_random_seed(0)
     task, seconds, outcome = measurement(size)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = harness.peak_memory()
     return seconds, {"Task": task, "Time": f"{seconds:.1f} s", "Peak memory": f"{peak / 1e9:.2f} GB", "Result": outcome}
 
 
-def in_own_process(measurement, size):
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
-        seconds, row = process.submit(with_peak_memory, measurement, size).result()
+def measure(measurement, size):
+    seconds, row = harness.in_own_process(with_peak_memory, measurement, size)
     print(row, file=sys.stderr)
     return seconds, row
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--rows", type=int, nargs="*", default=[1000, 10_000, 100_000], help="training sizes")
     parser.add_argument("--nodes", type=int, nargs="*", default=[50], help="graph sizes")
     parser.add_argument("--facts", type=int, nargs="*", default=[1_000_000], help="query sizes")
     parser.add_argument("--refused", type=int, nargs="*", default=[1_000_000], help="query sizes too large for memory")
     options = parser.parse_args(arguments)
-    fits = {size: in_own_process(many_rows, size) for size in options.rows}
+    fits = {size: measure(many_rows, size) for size in options.rows}
     rows = [row for _, row in fits.values()]
     for measurement, sizes in ((many_nodes, options.nodes), (many_facts, options.facts), (too_large, options.refused)):
-        rows += [in_own_process(measurement, size)[1] for size in sizes]
-    print(markdown_table(rows), end="\n\n")
+        rows += [measure(measurement, size)[1] for size in sizes]
+    print(harness.markdown_table(rows), end="\n\n")
     for small, large in pairwise(fits):
         print(f"From {small:,} to {large:,} rows, the fit takes {fits[large][0] / fits[small][0]:.1f} times as long.")
 

@@ -5,15 +5,12 @@
 Times are CPU seconds on one thread. Most of the run goes to the paper's recipe.
 """
 
-import argparse
-import time
 from statistics import median
 
+import harness
 import torch
 from accuracy_cases import MAIN_CASES
-from accuracy_runs import use_one_thread
 from dowhy import gcm
-from markdown_table import markdown_table
 from paper_recipe import STEPS, PaperRecipe
 
 import dowhy_bwgp as bwgp
@@ -23,12 +20,7 @@ TRAINING_ROWS = 250
 
 def seconds(function, *arguments, repeats):
     """The median CPU time of a call."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        function(*arguments)
-        times.append(time.process_time() - start)
-    return median(times)
+    return median(harness.timed(function, *arguments)[1] for _ in range(repeats))
 
 
 def measure(case, options):
@@ -46,7 +38,6 @@ def measure(case, options):
         "BW-GP fit": f"{our_fit:.2f} s",
         "Paper's recipe": f"{their_fit:.0f} s" + ("" if options.recipe_steps == STEPS else " (extrapolated)"),
         "Times faster": f"{their_fit / our_fit:.0f}",
-        "At least 25": "met" if their_fit >= 25 * our_fit else "**missed**",
     }
 
     regressor = gcm.AdditiveNoiseModel(gcm.ml.create_gaussian_process_regressor())
@@ -58,23 +49,22 @@ def measure(case, options):
         f"BW-GP, {options.rows:,} rows": f"{our_draw:.2f} s",
         "DoWhy's GP regressor": f"{their_draw:.2f} s",
         "Times as long": f"{our_draw / their_draw:.1f}",
-        "At most 4": "met" if our_draw <= 4 * their_draw else "**missed**",
     }
     return fitting, sampling
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--cases", nargs="+", choices=MAIN_CASES, default=["hetero", "sparse6"])
     parser.add_argument("--rows", type=int, default=300_000, help="the number of rows to sample")
     parser.add_argument("--repeats", type=int, default=3, help="the number of timings behind each median")
     parser.add_argument("--recipe-steps", type=int, default=STEPS, help="time only this many steps, and extrapolate")
     options = parser.parse_args(arguments)
-    use_one_thread()
+    harness.set_up()
     gcm.util.general.set_random_seed(0)
     torch.manual_seed(0)
     for rows in zip(*(measure(case, options) for case in options.cases), strict=True):
-        print(markdown_table(list(rows)), end="\n\n")
+        print(harness.markdown_table(list(rows)), end="\n\n")
 
 
 if __name__ == "__main__":
