@@ -66,7 +66,7 @@ def main(plot_path: str = "loan_recourse.png") -> None:
     checks = {"advice": advice.summary(), "after a shift": shifted, "rule of thumb": thumb}
     print("\nChance of success:", pd.DataFrame({n: t.success_probability for n, t in checks.items()}), sep="\n")
 
-    advice.plot().figure.savefig(plot_path, dpi=150)
+    advice.plot().figure.savefig(plot_path, dpi=130)
     print(f"\nSaved the price of confidence for the first applicant to {plot_path}.")
 
 
