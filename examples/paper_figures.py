@@ -2,7 +2,8 @@
 
     python examples/paper_figures.py [PICTURE]
 
-Both models see 174 rows with x1 below 0.6, and are asked about all of (0, 1).
+Both models see 174 rows with x1 below 0.6, and are asked about all of (0, 1). Any unit's x2 is drawn with
+`noise_correlation=0`, which ignores the observed unit's noise.
 """
 
 import argparse
@@ -17,7 +18,9 @@ from dowhy_bwgp.datasets import rank_shuffling_scm
 
 NUM_POINTS = 1000
 TRAINING_LIMIT = 0.6
-FACT = {"x1": 0.22, "x2": 0.08}
+FACT = pd.DataFrame({"x1": [0.22], "x2": [0.08]})
+GRID = np.linspace(0, 1, 41)
+QUANTILES = [0.05, 0.5, 0.95]
 
 
 def fit(graph, training, mechanism):
@@ -27,21 +30,53 @@ def fit(graph, training, mechanism):
     return model
 
 
-def true_counterfactuals():
-    """What the fact would have been at a random x1, each time under another φ."""
-    noise = pd.DataFrame({"x1": [FACT["x1"]], "x2": [FACT["x2"] / FACT["x1"]]})
-    return pd.concat(
-        rank_shuffling_scm(phi).counterfactuals({"x1": x1}, noise)
-        for phi, x1 in np.random.uniform(size=(NUM_POINTS, 2))
+def model_quantiles(model, noise_correlation):
+    """Quantiles of x2 along the grid. Every call takes the same draws, which keeps the curves smooth."""
+    answers = (
+        bwgp.counterfactual_distribution(model, {"x1": x1}, FACT, num_samples=4000, noise_correlation=noise_correlation)
+        for x1 in GRID
     )
+    return np.transpose([answer.samples.x2.quantile(QUANTILES) for answer in answers])
 
 
-def draw_panel(axes, title, truth, samples):
-    axes.axvspan(TRAINING_LIMIT, 1, color="0.94", label="no training data")
-    axes.scatter(truth.x1, truth.x2, s=6, color="tab:blue", alpha=0.35, linewidths=0, label="truth, over all φ")
-    axes.scatter(samples.x1, samples.x2, s=6, color="tab:orange", alpha=0.7, linewidths=0, label="model")
-    axes.set(title=title, xlabel="x1", ylabel="x2", xlim=(0, 1), ylim=(-0.3, 1.2))
+def draw_panel(axes, title, quantiles, colour):
+    lower, median, upper = quantiles
+    axes.fill_between(GRID, lower, upper, color=colour, alpha=0.3, linewidth=0)
+    axes.plot(GRID, median, color=colour)
+    axes.set_title(title, loc="left", size="medium")
+    axes.set(xlabel="cause x1, set to", ylabel="effect x2", xlim=(0, 1), ylim=(-0.2, 1.05))
+    axes.spines[["top", "right"]].set_visible(False)
     axes.label_outer()
+
+
+def draw(models, training):
+    figure = Figure(figsize=(9, 6.6), layout="constrained")
+    columns = figure.subplots(2, 2, sharex=True, sharey=True).T
+    for (top, bottom), (name, model) in zip(columns, models.items(), strict=True):
+        draw_panel(top, f"{name}: any unit (the paper's Figure 2)", model_quantiles(model, 0), "#0072b2")
+        draw_panel(bottom, f"{name}: one observed unit (Figure 3)", model_quantiles(model, 1), "#d55e00")
+        top.scatter(training.x1, training.x2, 6, "0.35", alpha=0.6, linewidths=0)
+        top.axvline(TRAINING_LIMIT, color="0.75", linewidth=0.8, zorder=0)
+        top.text(TRAINING_LIMIT - 0.015, 0.97, "training rows end here", color="0.4", ha="right", size="small")
+        bottom.plot(FACT.x1, FACT.x2, "o", color="0.2", zorder=3)
+        # x2 / x1 is uniform for any unit. Over all φ it is so for the fact too, once x1 reaches 0.5.
+        rank = (FACT.x2 / FACT.x1).item()
+        for level in (QUANTILES[0], QUANTILES[-1]):
+            top.plot([0, 1], [0, level], "k--", linewidth=1)
+            bottom.plot([0.5, 1], [level / 2, level], "k--", linewidth=1)
+        bottom.plot([0, 0.5], [0, rank / 2], "k--", linewidth=1)
+        bottom.text(0.48, 0.47, "from 0.5 up, ranks\nmay be shuffled", ha="right", va="center", size="small")
+    top, bottom = columns[0]
+    legend = {
+        "training rows": top.collections[-1],
+        "the truth's 90% range": top.lines[-1],
+        "any unit: median and 90%": (top.collections[0], top.lines[0]),
+        "this unit: median and 90%": (bottom.collections[0], bottom.lines[0]),
+        "this unit, as observed": bottom.lines[1],
+    }
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle("The BW-GP follows the growing noise. Neither model foresees shuffled ranks.", x=0.01, ha="left")
+    return figure
 
 
 def main(arguments=None):
@@ -54,23 +89,9 @@ def main(arguments=None):
     scm = rank_shuffling_scm(phi=0.5)
     observed, _ = scm.sample(NUM_POINTS)
     training = observed[observed.x1 < TRAINING_LIMIT].head(174)
-    counterfactual_truth = true_counterfactuals()
-    anywhere = {"x1": lambda _: np.random.uniform()}
-    # A fact that is repeated gets another posterior draw in each row.
-    facts = pd.DataFrame([FACT] * NUM_POINTS)
-
-    figure = Figure(figsize=(9, 7), layout="constrained")
-    columns = figure.subplots(2, 2, sharex=True, sharey=True).T
     mechanisms = {"GP": bwgp.GPMechanism(), "BW-GP": bwgp.BWGPMechanism()}
-    for (top, bottom), (name, mechanism) in zip(columns, mechanisms.items(), strict=True):
-        model = fit(scm.graph, training, mechanism)
-        interventional = gcm.interventional_samples(model, anywhere, num_samples_to_draw=NUM_POINTS)
-        counterfactual = gcm.counterfactual_samples(model, anywhere, observed_data=facts)
-        draw_panel(top, f"{name}: interventional (Figure 2)", observed, interventional)
-        draw_panel(bottom, f"{name}: counterfactual (Figure 3)", counterfactual_truth, counterfactual)
-        bottom.plot(FACT["x1"], FACT["x2"], "ks", markersize=4, label="fact")
-    columns[0, 1].legend(loc="upper left", markerscale=2)
-    figure.savefig(picture, dpi=110)
+    models = {name: fit(scm.graph, training, mechanism) for name, mechanism in mechanisms.items()}
+    draw(models, training).savefig(picture, dpi=110)
     print(f"Saved {picture}")
 
 

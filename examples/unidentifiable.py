@@ -20,11 +20,14 @@ from dowhy_bwgp.datasets import rank_shuffling_scm
 
 PHIS = (0, 0.1, 0.25, 0.5)
 CORRELATIONS = (1, 0.9, 0.5, 0)
+ARROW = {"arrowstyle": "->", "color": "0.2", "shrinkB": 5, "relpos": (1, 0)}
 
 
-def intervals(model, new_x1, facts, correlation):
+def intervals(model, new_x1, facts, correlation, num_samples=1000):
     """The 90% interval for x2 of each fact."""
-    answer = bwgp.counterfactual_distribution(model, {"x1": new_x1}, facts, noise_correlation=correlation)
+    answer = bwgp.counterfactual_distribution(
+        model, {"x1": new_x1}, facts, num_samples=num_samples, noise_correlation=correlation
+    )
     return answer.summary(level=0.9).xs("x2", level=-1)[["lower", "upper"]].astype(float)
 
 
@@ -43,19 +46,26 @@ def coverage_table(model):
 
 
 def plot_one_fact(model, x1=0.22, x2=0.08):
-    grid = np.linspace(0.02, 1, 99)
-    facts = pd.DataFrame({"x1": x1, "x2": x2}, index=range(len(grid)))
-    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    fact, grid = pd.DataFrame({"x1": [x1], "x2": [x2]}), np.linspace(0, 1, 41)
+    figure = Figure(figsize=(9, 5), layout="constrained")
     axes = figure.subplots()
-    for correlation, colour in ((0, "#deebf7"), (0.9, "#9ecae1"), (1, "#4292c6")):
-        band = intervals(model, grid, facts, correlation)
-        axes.fill_between(grid, band.lower, band.upper, color=colour, label=f"90%, noise_correlation={correlation}")
-    for phi, style in zip(PHIS, ("-", "--", "-.", ":"), strict=True):
-        truth = rank_shuffling_scm(phi).counterfactuals({"x1": grid}, facts.assign(x2=x2 / x1))
-        axes.plot(grid, truth.x2, style, color="black", linewidth=1, label=f"truth if φ={phi}")
-    axes.plot(x1, x2, "s", color="tab:orange", label="fact")
-    axes.set(xlabel="x1 set to", ylabel="counterfactual x2", title="Four SCMs that no data can tell apart")
-    axes.legend(loc="upper left")
+    bands = ((0, "ignored", "#dcebf5"), (0.9, "mostly kept", "#a3cbe5"), (1, "kept", "#4a9bd0"))
+    for correlation, rank, colour in bands:
+        # Calls on the same fact share their draws, which keeps the band smooth.
+        band = pd.concat(intervals(model, new_x1, fact, correlation, num_samples=10_000) for new_x1 in grid)
+        label = f"rank {rank}: noise_correlation={correlation}"
+        axes.fill_between(grid, band.lower, band.upper, color=colour, linewidth=0, label=label)
+    axes.plot([0, 0.5], [0, 0.5 * x2 / x1], "k--", linewidth=1.2)
+    for phi in PHIS:
+        ends = [rank_shuffling_scm(phi).counterfactuals({"x1": end}, fact / [1, x1]).x2.item() for end in (0.5, 1)]
+        axes.plot([0.5, 1], ends, "k--", linewidth=1.2)
+        axes.annotate(f"truth if φ = {phi}", (1, ends[1]), (5, 0), textcoords="offset points", va="center")
+    axes.plot(x1, x2, "o", color="0.2")
+    axes.annotate("as observed", (x1, x2), (0, 60), textcoords="offset points", ha="right", arrowprops=ARROW)
+    axes.set(xlabel="cause x1, set to", ylabel="what this unit's x2 would have been", xlim=(0, 1))
+    axes.set_title("Four truths fit the same data, and only the widest interval holds them all", loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(title="90% interval, with the unit's", alignment="left", loc="upper left", frameon=False, reverse=True)
     return figure
 
 
