@@ -208,7 +208,7 @@ def plot(results: pd.DataFrame, path: Path) -> None:
             mean, error, colour = curve["mean"], curve["sem"], COLOURS[policy]
             ax.plot(mean, color=colour, marker="o", markersize=4)
             ax.fill_between(curve.index, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)
-            label, end = f"{POLICIES[policy]}\n{mean.iloc[-1]:.2f}", (mean.index[-1], mean.iloc[-1])
+            label, end = POLICIES[policy], (mean.index[-1], mean.iloc[-1])
             ax.annotate(label, end, (6, 0), textcoords="offset points", color=colour, va="center", size="small")
         ax.set_title(f"{GRAPHS[problem]}: {MECHANISMS[mechanism]}", loc="left", size="medium")
         ax.set(xticks=spends, xlim=(-0.05 * spends[-1], 1.45 * spends[-1]), yscale="log")
