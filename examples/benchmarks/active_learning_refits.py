@@ -46,11 +46,12 @@ def compare(equation) -> dict:
             targets = np.append(data["y"], world.draw_samples(parents))
             refitted.causal_mechanism("y").refit(np.append(x, parents), targets)
             risks.append(expected_risk(refitted, **LOSS).sum())
-        real.append(1 - np.mean(risks) / before)
+        real.append(1 - np.array(risks) / before)
+    shares = {"Forecast": forecast, "Refits, mean": np.mean(real, axis=1), "Refits, median": np.median(real, axis=1)}
     return {
-        "Forecast": ", ".join(f"{share:.0%}" for share in forecast),
-        "Refits": ", ".join(f"{share:.0%}" for share in real),
-        "Rank correlation": f"{spearmanr(forecast, real).statistic:.2f}",
+        **{title: ", ".join(f"{share:.0%}" for share in values) for title, values in shares.items()},
+        "Rank correlation": f"{spearmanr(forecast, shares['Refits, mean']).statistic:.2f}",
+        "Largest risk after ÷ before": f"{1 - np.min(real):.0f}",
     }
 
 
