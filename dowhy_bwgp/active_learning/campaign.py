@@ -35,7 +35,7 @@ from dowhy_bwgp.active_learning.records.stored_model import (
 )
 from dowhy_bwgp.active_learning.risk.api import risks
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
-from dowhy_bwgp.checks import ArgumentTypeError, check_amount, require_causal_model, require_mapping
+from dowhy_bwgp.checks import ArgumentTypeError, check_amount, require_causal_model
 from dowhy_bwgp.graph.fitting import fit, fit_nodes, read_intervened, training_rows
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
 from dowhy_bwgp.graph.rollback import all_or_nothing, lock_of
@@ -160,9 +160,7 @@ class Campaign:
     @_all_or_nothing
     def start(self, intervention: Mapping[Any, Any], rows: int | None = None, *, cost: float | None = None) -> None:
         """Mark an experiment as running: suggestions count on its rows, and its cost is held back from the budget."""
-        require_mapping(intervention, "An intervention", "such as {'x': 1.0}")
-        entry = intervention if rows is None else (intervention, rows)
-        (running,) = read_pending(self.causal_model, [entry], self._offered)
+        (running,) = read_pending(self.causal_model, [(intervention, rows)], self._offered)
         started = self._priced(running.intervention, running.rows, cost)
         self._ledger = replace(self._ledger, pending=(*self._ledger.pending, started))
 

@@ -26,7 +26,7 @@ def log_normal_mass(lower: Tensor, upper: Tensor) -> Tensor:
 
 
 def truncated_normal(lower: Tensor, upper: Tensor, uniforms: Tensor) -> Tensor:
-    """The quantiles of a standard normal that is confined to [lower, upper]."""
+    """Φ⁻¹((1 - p) Φ(lower) + p Φ(upper)): the quantiles p of a standard normal on [lower, upper], elementwise."""
     flip = lower + upper > 0
     far, near = torch.where(flip, -upper, lower), torch.where(flip, -lower, upper)
     share = torch.where(flip, 1 - uniforms, uniforms).clamp(1e-16, 1 - 1e-16)

@@ -128,6 +128,7 @@ class Observations:
 def standardise(
     x: Tensor, lower: Tensor, upper: Tensor, settings: Settings, generator: torch.Generator, notes: Notes | None = None
 ) -> Observations:
+    """The rows of positive weight, shuffled, as (value - centre) / scale. Remote values do not set the units."""
     notes = notes or Notes()
     weights = torch.ones_like(lower) if notes.weights is None else notes.weights
     variances = torch.full_like(lower, math.nan) if notes.noise_variances is None else notes.noise_variances

@@ -16,18 +16,12 @@ class NetworkSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of a fit. None stands for the default of the chosen warp.
+    """The options of a fit, which `BWGPMechanism` describes. None stands for the default of the chosen warp.
 
     Attributes:
         warp: False gives a plain GP.
         terms: Whether f is an average over sums of terms, unless there is a kernel. False takes the default kernel.
-        kernel: Acts on standardised data, unless ``fit_hyperparameters`` is False. It is never changed.
-        noise_variance: The known variance of the latent noise, in the target's units squared.
-        fit_hyperparameters: False uses the kernel as given, in the data's own units, with a prior mean of zero.
-        bins: The number of bins of the spline that shapes the noise.
-        draws_per_step: The number of warps that each estimate of the ELBO averages over.
-        steps: The number of Adam steps on the ELBO.
-        learning_rate: Adam's step size.
+        kernel: Acts on the encoded parents. It is never changed.
         network: Selects the paper's recipe.
     """
 

@@ -211,7 +211,7 @@ def _any_set(was_set: dict[Any, Flags], nodes: Iterable[Hashable], num_rows: int
 
 def _screens_rows(mechanism: Any) -> bool:
     return (
-        mechanism.screens_rows if isinstance(mechanism, PosteriorMechanism) else isinstance(mechanism, RootDistribution)
+        mechanism.learns_prior if isinstance(mechanism, PosteriorMechanism) else isinstance(mechanism, RootDistribution)
     )
 
 

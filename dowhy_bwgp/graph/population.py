@@ -58,13 +58,11 @@ class Population(Worlds):
         order, offsets = np.split(uniforms(keys, 2 * self.num_samples), 2, axis=1)
         return np.asarray(((order.argsort(axis=1) + offsets) / self.num_samples).clip(1e-12, 1 - 1e-12))
 
-    def _find_noise(self, node: Hashable) -> tuple[Responder, Indices]:
-        responder: Responder
+    def _find_noise(self, node: Hashable) -> Responder:
+        quantiles, restate = self.quantiles(node), self._restatements.get(node, list)
         if own := own_mechanism(self._model, node):
-            responder = own.with_noise(ndtri(self.quantiles(node)), self.draws(node))
-        else:
-            responder = _Sampled(self._model.causal_mechanism(node), self.columns[node], self.quantiles(node))
-        return _Distinct(responder, self._restatements.get(node, list)), np.arange(len(self._keys))
+            return _Distinct(own.with_noise(ndtri(quantiles), self.draws(node)), restate)
+        return _Distinct(_Sampled(self._model.causal_mechanism(node), self.columns[node], quantiles), restate)
 
 
 @dataclass(frozen=True)

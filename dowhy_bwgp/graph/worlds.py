@@ -71,7 +71,7 @@ class Worlds(ABC):
         self.facts, self.num_samples = {node: facts[node] for node in self.parents}, num_samples
         self.columns = {node: _with_labels(column_of(causal_model, node), facts[node]) for node in self.parents}
         self._model, self._keys, self._seed = causal_model, keys, seed
-        self._responders: dict[Hashable, tuple[Responder, Indices]] = {}
+        self._responders: dict[Hashable, Responder] = {}
 
     def draws(self, node: Hashable) -> Draws:
         """(K,) the numbers of a node's posterior draws."""
@@ -168,11 +168,8 @@ class Worlds(ABC):
         return np.asarray((by_draw.mean(axis=1) > 0.5) | mechanism.outside_training(np.column_stack(facts)))
 
     @abstractmethod
-    def _find_noise(self, node: Hashable) -> tuple[Responder, Indices]:
-        """The node's responder, and each unit's position in it."""
-
-    def _is_complete(self, node: Hashable, rows: Indices | slice) -> Flags:
-        return np.asarray(np.all([pd.notna(self.facts[own][rows]) for own in (node, *self.parents[node])], axis=0))
+    def _find_noise(self, node: Hashable) -> Responder:
+        """The node's responder, for all units."""
 
     def _generator(self, node: Hashable, stream: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, list(self.parents).index(node), stream])
@@ -188,17 +185,16 @@ class Worlds(ABC):
         if not reached.any():
             return state
         values[reached] = np.nan
-        answerable = reached if self._draws_noise else reached & self._is_complete(node, rows)
-        responds = np.logical_and.reduce([answerable, *(parent.known for parent in parents)])
+        needed = [] if self._draws_noise else [pd.notna(self.facts[own][rows]) for own in (node, *self.parents[node])]
+        responds = np.logical_and.reduce([reached, *needed, *(parent.known for parent in parents)])
         parents_vary = np.logical_or.reduce([nowhere, *(parent.varies for parent in parents)])
         # Lines whose parents are the same in every draw are far cheaper, so they go in a call of their own.
         for lines, width in ((responds & ~parents_vary, 1), (responds & parents_vary, num_draws)):
             if lines.any():
                 if node not in self._responders:
                     self._responders[node] = self._find_noise(node)
-                responder, positions = self._responders[node]
                 inputs = [parent.values[lines, :width] for parent in parents]
-                predicted = responder.predict(inputs, positions[rows[lines]], num_draws)
+                predicted = self._responders[node].predict(inputs, rows[lines], num_draws)
                 state = _with_values(state, lines, predicted, predicted.shape[1] > 1)
         return state._replace(responds=responds)
 

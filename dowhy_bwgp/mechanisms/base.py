@@ -77,10 +77,9 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def draw_samples(self, parent_samples: ArrayLike) -> Values:
         """Return (n, 1) samples of the posterior predictive distribution."""
-        size = len(np.atleast_1d(parent_samples))
-        schema = self._fitted.schema
-        _warn_of_new_labels(schema.parents, schema.split(parent_samples))
-        values = self.sample(parent_samples, np.random.standard_normal(size), random_draws(size))
+        size, schema = len(np.atleast_1d(parent_samples)), self._fitted.schema
+        _warn_of_new_labels(schema.parents, parents := schema.split(parent_samples))
+        values = self._values(self._fitted.model.sample, parents, np.random.standard_normal(size), random_draws(size))
         if schema.target.is_numeric and not self.link.is_identity:
             if is_called_from(DISTRIBUTION_CHANGE, INFLUENCE):
                 # The hair depends on the value alone, so that two samples spread each heap alike.
@@ -156,17 +155,12 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
 
     def with_noise(self, noise: Floats, draws: Draws) -> Responses:
         """Return n new units, with standard normal noise (n, K) under each of K draws."""
-        fit = self._fitted
-        return Responses(fit.schema, DrawnUnits(fit.model, noise, draws), np.ones(len(noise), dtype=bool))
+        units = DrawnUnits(self._fitted.model, noise, draws, np.zeros((len(noise), 1), dtype=np.int64))
+        return Responses(self._fitted.schema, units, np.ones(len(noise), dtype=bool))
 
     def adopt(self, twin: "PosteriorMechanism") -> None:
         """Take over the columns and the fit of a copy."""
         self._schema, self._fit = twin._schema, twin._fit
-
-    def sample(self, parents: ArrayLike, noise: ArrayLike, draws: ArrayLike) -> Values:
-        """Return (n,) values, each from its own standard normal noise and its own draw."""
-        columns = np.asarray(noise, dtype=np.float64), np.asarray(draws, dtype=np.int64)
-        return self._values(self._fitted.model.sample, self._fitted.schema.split(parents), *columns)
 
     def moments(self, parents: ArrayLike, draws: ArrayLike) -> tuple[Floats, Floats]:
         """Return the target's mean and variance at n complete rows under K draws, each (n, K, C).
@@ -203,11 +197,6 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
     def schema(self) -> Schema | None:
         """The node's columns, once they are known from an assignment or a fit."""
         return self._schema if self._fit is None else self._fit.schema
-
-    @property
-    def settings(self) -> Settings:
-        """The settings with which the core was fitted."""
-        return self._settings(self._fitted.schema)
 
     @property
     def training_parents(self) -> Values:
@@ -275,8 +264,8 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         return self._fitted.wild_values
 
     @property
-    def screens_rows(self) -> bool:
-        """Whether the fit judges the rows, and so counts copies once and sets wild values aside."""
+    def learns_prior(self) -> bool:
+        """Whether the fit learns hyperparameters. Only then does it count copies once and set wild values aside."""
         return self._options.fit_hyperparameters
 
     def __repr__(self) -> str:

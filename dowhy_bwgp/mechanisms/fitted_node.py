@@ -13,7 +13,7 @@ from dowhy_bwgp.columns.column import Column, listing
 from dowhy_bwgp.columns.copies import find_copies
 from dowhy_bwgp.columns.schema import Schema, one_column
 from dowhy_bwgp.columns.wild import find_wild
-from dowhy_bwgp.core import Settings
+from dowhy_bwgp.core import Notes, Settings
 from dowhy_bwgp.mechanisms.gumbel import GumbelModel
 from dowhy_bwgp.mechanisms.latent import LatentModel
 from dowhy_bwgp.mechanisms.node_model import TrainingSet
@@ -88,7 +88,8 @@ def fit_node(
             is_wild = find_wild(x, numbers, weights, is_experimental) & ~is_own_noise
     if wild_values := tuple(numbers[is_wild & (weights > 0)].tolist()):
         warnings.warn(wild_value_message(schema.target, wild_values), stacklevel=4)
-    rows = TrainingSet(torch.from_numpy(x), numbers, weights * ~is_wild, variances, schema.pooled)
+    notes = Notes(torch.tensor(weights := weights * ~is_wild), torch.tensor(variances), pooled=schema.pooled)
+    rows = TrainingSet(torch.from_numpy(x), numbers, weights, notes)
     seed = int(np.random.randint(2**31 - 1))
     warm = start.model if start and start.schema.encodes_like(schema) else None
     model = _model_type(schema).fit(rows, schema.target, settings, seed, warm)

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from dowhy_bwgp.arrays import Draws, Floats, Indices, row_chunks
 from dowhy_bwgp.columns.column import Column
-from dowhy_bwgp.columns.links import INDICATOR
+from dowhy_bwgp.columns.links import INDICATOR, Exemptions
 from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.callers import INFLUENCE, is_called_from
@@ -54,7 +54,7 @@ class GumbelModel:
         for label, own_seed in enumerate(np.random.default_rng(seed).integers(2**31, size=num_classes)):
             lower, upper = map(torch.from_numpy, INDICATOR.interval((rows.numbers == label).astype(np.float64)))
             warm = None if start is None else start.posteriors[label]
-            posteriors.append(fit_posterior(rows.x, lower, upper, settings, int(own_seed), warm, rows.notes()))
+            posteriors.append(fit_posterior(rows.x, lower, upper, settings, int(own_seed), warm, rows.notes))
         return cls(tuple(posteriors))
 
     @property
@@ -64,7 +64,7 @@ class GumbelModel:
     def draw_noise(self, size: int) -> Floats:
         return np.random.uniform(*(-1, 0) if is_called_from(INFLUENCE) else (0, self.num_classes), size)
 
-    def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:
+    def sample(self, x: Tensor, residuals: Floats, draws: Draws, exemptions: Exemptions | int = 0) -> Floats:
         """Invert the classes' CDF, which gives the same distribution as the race from a single random number."""
         draws, labels = np.broadcast_to(own_draws(self, draws), residuals.shape), np.empty(residuals.shape)
         for rows in row_chunks(len(x), self.num_classes * residuals[:1].size):

@@ -13,7 +13,15 @@ from dowhy_bwgp.columns.links import PASSES_BOTH, PASSES_FLOOR, PASSES_LOWER, PA
 from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, normal_quadrature, truncated_normal
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.latent_fit import fit_latent
-from dowhy_bwgp.mechanisms.node_model import NodeModel, NoisyUnits, TrainingSet, blend, own_draws, random_draws
+from dowhy_bwgp.mechanisms.node_model import (
+    DrawnUnits,
+    NodeModel,
+    NoisyUnits,
+    TrainingSet,
+    blend,
+    own_draws,
+    random_draws,
+)
 from dowhy_bwgp.mechanisms.noise import EXEMPT, EXEMPT_CENTRAL, LAYOUTS, LONG, SHORT, Layout, pack_central, unpack
 
 # The round-trip error that a layout may leave, in units of the column's spread. It is well under the 1e-6 that users
@@ -97,7 +105,7 @@ class LatentModel:
             fixed = np.full(len(x), self.draw)
             low, high = (self._noise(x, end, fixed)[:, None] for end in link.interval(numbers, in_draws[0]))
             noise = _normal_between(low, high, uniforms(keys, len(draws)))
-            return _FixedFacts(self, blend(noise, correlation, keys), own)
+            return DrawnUnits(self, blend(noise, correlation, keys), draws, own)
         lower, upper = link.interval(numbers)
         positions = torch.from_numpy(uniforms(keys, len(draws))) if (lower < upper).any() else None
         conditioned = self.posterior.condition(
@@ -227,16 +235,6 @@ class _ConditionedFacts:
         index = torch.tensor(rows)
         latent = self.conditioned.value(x, index, self.noise[index, :num_draws]).numpy()
         return self.link.observe(latent, self.exemptions[rows, :num_draws])
-
-
-@dataclass(frozen=True)
-class _FixedFacts:
-    model: LatentModel
-    noise: Floats
-    exemptions: Exemptions
-
-    def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
-        return self.model.sample(x, self.noise[rows, :num_draws], np.full((1, 1), CENTRAL), self.exemptions[rows])
 
 
 def _normal_between(low: Floats, high: Floats, chance: Floats) -> Floats:

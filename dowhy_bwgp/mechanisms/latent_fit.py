@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from dowhy_bwgp.arrays import Floats, Indices
+from dowhy_bwgp.arrays import Indices
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.links import PASSES_BOTH, Link
 from dowhy_bwgp.columns.recording import chance_of_passing, find_link
@@ -26,11 +27,11 @@ def fit_latent(
         link = Link()
     is_inner = (link.lower < link.heaps) & (link.heaps < link.upper) & (not link.has_levels)
 
-    def fitted(link: Link, learnt: Floats | None) -> Posterior:
+    def fitted(link: Link, learnt: Tensor | None) -> Posterior:
         lower, upper = map(torch.from_numpy, link.interval(rows.numbers))
-        return fit_posterior(rows.x, lower, upper, settings, seed, start, rows.notes(learnt))
+        return fit_posterior(rows.x, lower, upper, settings, seed, start, replace(rows.notes, heaps=learnt))
 
-    posterior = fitted(link, link.cells[is_inner])
+    posterior = fitted(link, torch.tensor(link.cells[is_inner]))
     observed = rows.weights @ (link.snapped(rows.numbers)[:, None] == link.heaps) / rows.weights.sum()
     tolerance = _NEGLIGIBLE_SHARE + 1.5 * np.sqrt(observed * (1 - observed) / rows.weights.sum())
     # Where units give a heap's value whatever their parents, the likeliest width takes too many.

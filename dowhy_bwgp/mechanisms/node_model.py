@@ -4,28 +4,23 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import torch
 from scipy.special import ndtri
 from torch import Tensor
 
 from dowhy_bwgp.arrays import Draws, Floats, Indices
+from dowhy_bwgp.columns.links import Exemptions
 from dowhy_bwgp.core import NUM_DRAWS, Notes, Posterior
 from dowhy_bwgp.hashing import Keys, mix, uniforms
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """A node's complete training rows: encoded parents (n, d), the target's numbers, and what `Notes` describes."""
+    """A node's complete training rows: encoded parents (n, d), the target's numbers, and the rows' weights."""
 
     x: Tensor
     numbers: Floats
     weights: Floats
-    noise_variances: Floats
-    pooled: tuple[int, ...]
-
-    def notes(self, heaps: Floats | None = None) -> Notes:
-        weights, variances = torch.tensor(self.weights), torch.tensor(self.noise_variances)
-        return Notes(weights, variances, None if heaps is None else torch.tensor(heaps), self.pooled)
+    notes: Notes
 
 
 class NoisyUnits(Protocol):
@@ -48,7 +43,7 @@ class NodeModel(Protocol):
 
     def draw_noise(self, size: int) -> Floats: ...
 
-    def sample(self, x: Tensor, residuals: Floats, draws: Draws) -> Floats:
+    def sample(self, x: Tensor, residuals: Floats, draws: Draws, exemptions: Exemptions | int = 0) -> Floats:
         """Return the numbers for standard normal residuals, in the shapes that `Posterior.value` takes."""
 
     def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]: ...
@@ -92,11 +87,12 @@ def blend(noise: Floats, correlation: float, keys: Keys) -> Floats:
 
 @dataclass(frozen=True)
 class DrawnUnits:
-    """Units whose standard normal noise (n, K) is given, under the draws (K,)."""
+    """Units whose standard normal noise (n, K) is given, under the draws (K,), with exemptions (n, 1) of their own."""
 
     model: NodeModel
     noise: Floats
     draws: Draws
+    exemptions: Exemptions
 
     def predict(self, x: Tensor, rows: Indices, num_draws: int) -> Floats:
-        return self.model.sample(x, self.noise[rows, :num_draws], self.draws[None, :num_draws])
+        return self.model.sample(x, self.noise[rows, :num_draws], self.draws[None, :num_draws], self.exemptions[rows])

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dowhy_bwgp.graph.estimates import interval_ends
-from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels, shared_legend
-from dowhy_bwgp.plots.text import literal
+from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, literal, panels, shared_legend
 from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
 
 _MOST_ROWS_NAMED = 25

@@ -8,8 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
-from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels, shared_legend
-from dowhy_bwgp.plots.text import literal
+from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, literal, panels, shared_legend
 
 _BINS = 10
 _TITLE_WIDTH = 48

@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 
 from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.graph.estimates import interval_ends, median_and_ends
-from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, panels
-from dowhy_bwgp.plots.text import literal
+from dowhy_bwgp.plots.panels import FACT_COLOUR, MODEL_COLOUR, WARNING_COLOUR, literal, panels
 from dowhy_bwgp.queries.mechanism_slice import MechanismSlice, slice_mechanism
 
 _BOX_OFFSETS = np.array([-0.35, 0.35, np.nan])  # A label's box, then a gap.

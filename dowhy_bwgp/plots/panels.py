@@ -31,3 +31,9 @@ def shared_legend(figure: Figure) -> None:
     }
     columns = 2 if figure.get_figwidth() < 10 else 4
     figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)
+
+
+def literal(text: object) -> str:
+    """Return ``str(text)``, safe from Matplotlib's mathtext (``$``) and from legends that drop a leading ``_``."""
+    escaped = str(text).replace("$", r"\$")
+    return _ZERO_WIDTH_SPACE + escaped if escaped.startswith("_") else escaped

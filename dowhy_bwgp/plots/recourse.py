@@ -8,8 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from dowhy_bwgp.plots.panels import MODEL_COLOUR, WARNING_COLOUR
-from dowhy_bwgp.plots.text import literal
+from dowhy_bwgp.plots.panels import MODEL_COLOUR, WARNING_COLOUR, literal
 
 _COLOURS = (MODEL_COLOUR, WARNING_COLOUR, "#009e73", "#cc79a7", "#e69f00")
 _MOST_LINES = 4

@@ -89,19 +89,10 @@ def find_recourse(
         check_count("budget", budget, least=10, most=100_000)
     specs = _read_actionable(actionable)
     observed_data = _read_observed(observed_data)
-    problem = Problem(
-        causal_model,
-        DecisionRule(classifier, observed_data, _read_features(features), desired_class),
-        list(specs),
-        SuccessProbability(confidence) if constraint is None else constraint,
-        threshold,
-        noise_correlation,
-        cost,
-        max_nodes,
-        feasible,
-        _read_tolerances(must_not_move),
-        num_samples,
-    )
+    rule = DecisionRule(classifier, observed_data, _read_features(features), desired_class)
+    goal = SuccessProbability(confidence) if constraint is None else constraint
+    rules = cost, max_nodes, feasible, _read_tolerances(must_not_move)
+    problem = Problem(causal_model, rule, list(specs), goal, threshold, noise_correlation, *rules, num_samples)
     problem, individuals = _with_data(problem, observed_data, specs, reference_data, for_search=True)
     return Recourse(
         Query(problem, individuals, partial(solve, alternatives=alternatives, budget=budget, n_jobs=n_jobs))
@@ -152,19 +143,10 @@ def evaluate_actions(
     unlisted = [node for node in settings if node not in specs and pd.notna(settings[node]).any()]
     if unlisted:
         raise ValueError(f"The actions set {unlisted}, but actionable only lists {list(specs)}.")
-    problem = Problem(
-        causal_model,
-        DecisionRule(classifier, observed_data, _read_features(features), desired_class),
-        list(specs),
-        SuccessProbability(confidence) if constraint is None else constraint,
-        threshold,
-        noise_correlation,
-        cost,
-        max_nodes,
-        feasible,
-        _read_tolerances(must_not_move),
-        num_samples,
-    )
+    rule = DecisionRule(classifier, observed_data, _read_features(features), desired_class)
+    goal = SuccessProbability(confidence) if constraint is None else constraint
+    rules = cost, max_nodes, feasible, _read_tolerances(must_not_move)
+    problem = Problem(causal_model, rule, list(specs), goal, threshold, noise_correlation, *rules, num_samples)
     problem, individuals = _with_data(problem, observed_data, specs, reference_data, for_search=False)
     coordinates = np.full((len(observed_data), len(specs)), np.nan)
     for column, limits in zip(coordinates.T, individuals.limits, strict=True):
@@ -185,6 +167,23 @@ def _read_actionable(actionable: Any) -> dict[Hashable, Actionable]:
         if not isinstance(spec, Actionable):
             raise TypeError(f"The limits of {node!r} must be an Actionable(lower=..., upper=...), but are {spec!r}.")
     return dict(actionable)
+
+
+def _read_observed(observed_data: Any) -> pd.DataFrame:
+    """The individuals' rows as a pandas frame of our own."""
+    frame = read_table(observed_data, "observed_data")
+    if not frame.columns.is_unique:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise ValueError(f"observed_data has several columns named {repeated!r}. Keep one.")
+    return frame.copy()
+
+
+def _read_names(names: Any, argument: str) -> list[Hashable]:
+    """One name, or several, as a list."""
+    listed = [names] if np.isscalar(names) else list(names) if isinstance(names, Iterable) else None
+    if listed is None or not all(isinstance(name, Hashable) for name in listed):
+        raise TypeError(f"{argument} must be a list of column names, but it is {names!r}.")
+    return listed
 
 
 def _read_tolerances(must_not_move: Any) -> dict[Hashable, float]:
@@ -220,20 +219,3 @@ def _with_data(
     # A node whose parents are held where they were comes back only up to rounding error.
     tolerances = {node: allowed + 1e-8 * domains[node].span for node, allowed in problem.must_not_move.items()}
     return replace(problem, must_not_move=tolerances), Individuals(observed_data, limits)
-
-
-def _read_observed(observed_data: Any) -> pd.DataFrame:
-    """The individuals' rows as a pandas frame of our own."""
-    frame = read_table(observed_data, "observed_data")
-    if not frame.columns.is_unique:
-        repeated = frame.columns[frame.columns.duplicated()][0]
-        raise ValueError(f"observed_data has several columns named {repeated!r}. Keep one.")
-    return frame.copy()
-
-
-def _read_names(names: Any, argument: str) -> list[Hashable]:
-    """One name, or several, as a list."""
-    listed = [names] if np.isscalar(names) else list(names) if isinstance(names, Iterable) else None
-    if listed is None or not all(isinstance(name, Hashable) for name in listed):
-        raise TypeError(f"{argument} must be a list of column names, but it is {names!r}.")
-    return listed

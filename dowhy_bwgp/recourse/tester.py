@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dowhy_bwgp.arrays import Flags, Floats, Indices, Values
+from dowhy_bwgp.arrays import Flags, Floats, Indices, Values, row_chunks
 from dowhy_bwgp.graph.facts import CounterfactualWorlds
 from dowhy_bwgp.recourse.individuals import Individuals, with_every_node
 from dowhy_bwgp.recourse.problem import Problem
@@ -69,9 +69,7 @@ class ActionTester:
         With ``verify`` the user's rules are asked about every row, and checked more closely for mixing them up.
         """
         width = self.individuals.observed.shape[1] + len(self.problem.rule)
-        size = max(_CELLS_AT_ONCE // (width * draws.count), 1)
-        for start in range(0, len(rows), size):
-            lines = slice(start, start + size)
+        for lines in row_chunks(len(rows), width * draws.count, _CELLS_AT_ONCE) if len(rows) else ():
             interventions = self.individuals.interventions(actions[lines])
             values = self.worlds(draws.sample).simulate(interventions, rows[lines], draws.count, nodes)
             yield lines, self._judge(rows[lines], values, draws.sample, verify)

@@ -9,12 +9,10 @@ from dowhy import gcm
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.graph.facts import CounterfactualWorlds
-from dowhy_bwgp.graph.fitting import refit
 
 WITH_ROWS = {
     "assign": lambda model, rows, **options: bwgp.assign_causal_mechanisms(model, rows, **options),
     "fit": bwgp.fit,
-    "refit": refit,
     "diagnose": bwgp.diagnose,
     "distribution": lambda model, rows, **options: bwgp.counterfactual_distribution(model, {}, rows, **options),
     "plot": lambda model, rows, **options: bwgp.plot_mechanism(model, "m", rows, **options),

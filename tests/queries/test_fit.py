@@ -7,7 +7,7 @@ from dowhy import gcm
 from joblib import parallel_config
 
 import dowhy_bwgp as bwgp
-from dowhy_bwgp.graph.fitting import refit
+from dowhy_bwgp.graph.fitting import fit_nodes
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_a_failure_in_one_node_leaves_every_node_as_it_was(unfitted, chain_data)
 def test_a_warm_refit_learns_new_rows_in_the_named_nodes_only(fitted, chain_scm, chain_data):
     model = fitted(chain_scm.graph, chain_data[:30])
 
-    refit(model, chain_data, nodes=["m"])
+    fit_nodes(model, chain_data, None, None, refitted=["m"])
 
     assert [len(model.causal_mechanism(node).training_targets) for node in ("m", "y")] == [150, 30]
 

@@ -53,7 +53,7 @@ class Belief:
             means = mechanism.moments(points[first], np.arange(BANK_SIZE))[0][inverse]
             self._ensemble = _Ensemble.build(means)
             self.mean, variances = means.mean(axis=1), means.var(axis=1).sum(axis=1)
-        if exploration and mechanism.settings.fit_hyperparameters:
+        if exploration and mechanism.learns_prior:
             self._add_guard(x, variances, exploration * target_variance(mechanism))
 
     def today(self) -> list[Knowledge]:

@@ -25,7 +25,7 @@ class ParentUnits:
         """Find the constant parents of a mechanism whose domain is ``points``."""
         posterior, schema = mechanism.posteriors[0], mechanism.schema
         stretches, axis = {}, 0
-        for position, column in enumerate(schema.parents if schema and mechanism.settings.fit_hyperparameters else ()):
+        for position, column in enumerate(schema.parents if schema and mechanism.learns_prior else ()):
             wanted, seen = column.features(points[:, position]), posterior.x[:, axis].numpy()
             if column.is_numeric and not np.ptp(seen):
                 spread = float(np.sqrt(np.mean(np.square(wanted - seen[0]))))

@@ -48,6 +48,7 @@ class Conditioned:
         return self.units.restore(values)
 
     def _at_shared(self, x: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
+        """(m, k) where the draws share their parents (m, d), so that each part of f is one matrix product."""
         count = noise.shape[1]
         warps, shifts = self.warps[rows, :count], self.shifts[rows, :count]
 
@@ -127,7 +128,11 @@ def condition(
 
 
 def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Tensor) -> Tensor:
-    """Warps from each fact's posterior over the bank, by the coupling that changes the fewest of them."""
+    """(n, k) warps from each fact's posterior over the bank, by the maximal coupling, which changes the fewest.
+
+    With r a warp's likelihood of the fact over the mean, it stays with chance min(1, r), or else gives way to one that
+    is drawn in proportion to max(0, r - 1).
+    """
     pool = spaced_warps(max(len(first), 64))
     scored, columns = torch.cat([pool, first]).unique(return_inverse=True)
 
@@ -151,10 +156,11 @@ def _condition_latent(
     upper: Tensor,
     positions: Tensor,
 ) -> Tensor:
-    """The change in δ(fact) that carries its prior to its posterior, and the noise that is then left.
+    """(2, n, k) the change in δ(fact) that carries its prior to its posterior, and the noise that is then left.
 
-    This is exact for normal noise. For other shapes the fact pulls on f by its normal score, so that an outlier
-    which the noise explains does not drag f along.
+    With v the variance of δ, σ² the predictive variance, z the fact's score and c = v/σ², the change is
+    c σ z + (√(1 - c) - 1) δ, the square-root update of Whitaker and Hamill (2002). It is exact for normal noise. For
+    other shapes z is the normal score, so that an outlier which the noise explains does not drag f along.
     """
     predictive = noise_map.widened(variance)
     y = lower

@@ -17,7 +17,7 @@ Score = Callable[[Tensor, Tensor], Tensor]
 
 
 def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool) -> Tensor:
-    """The first number, with the second integrated out, and then the second given the first."""
+    """(n,) a draw i + BANK_SIZE · j for each row, with chance p(y | i) p(j | i, y), from uniforms (n, 3)."""
     terms = [component.terms(x) for component in mixture.components]
     variances = [part.deviation_variances(own) for part, own in zip(mixture.components, terms, strict=True)]
 

@@ -46,7 +46,10 @@ def known_noise(settings: Settings, data: Observations) -> float | None:
 
 
 def regress(features: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
-    """The posterior means (k, size) of the weights for targets (n, k), and a root of their covariance."""
+    """Bayesian linear regression on features Φ (n, p) with standard normal weights, and row precisions W (n,).
+
+    Gives the means (I + ΦᵀWΦ)⁻¹ ΦᵀW y, (k, p), for targets (n, k), and a root of the covariance (I + ΦᵀWΦ)⁻¹.
+    """
     size = features.shape[1]
     gram, projection = torch.eye(size, dtype=DTYPE), features.new_zeros(size, targets.shape[1])
     for rows in row_chunks(len(features), size // 4):
@@ -58,6 +61,7 @@ def regress(features: Tensor, targets: Tensor, precision: Tensor) -> tuple[Tenso
 
 
 def fit_gp(data: Observations, settings: Settings, seed: int, previous: Tensor | None) -> MixtureFit:
+    """y = f(x) + σu (the paper's Proposition 3), at the mode of the hyperparameters."""
     family = KernelFamily(settings, data)
     tuned = search_kernel(
         family, GaussianRows(data, data.lower, data.variances(1.0)), known_noise(settings, data), previous

@@ -88,7 +88,10 @@ class Expansion:
 
 
 def expand(design: DesignMatrix, weights: Tensor, index: Tensor) -> Expansion:
-    """Average over the draws ``weights[index[i]]`` for row i. Rows that see different draws err independently."""
+    """Σᵢ wᵢ E[∇ log pᵢ] (p,) and Σᵢ wᵢ E[Jᵢᵀ Cᵢ Jᵢ] (p, p), for a row's statistics' Jacobian J and curvature C.
+
+    Row i averages over the draws ``weights[index[i]]``, (k, p). Rows that see different draws err independently.
+    """
     value = 0.0
     gradient, curvature = weights.new_zeros(design.size), weights.new_zeros(design.size, design.size)
     row_gradients, row_curvatures = weights.new_empty(2, len(index))

@@ -56,7 +56,12 @@ class Approximation:
 def ascend(
     design: DesignMatrix, mean: Tensor, prior: WeightPrior, max_steps: int, generator: torch.Generator
 ) -> Approximation:
-    """Take steps until the ELBO stops rising."""
+    """Climb E_q[log likelihood] - KL(q ‖ prior) from the weights `mean` (p,), until it stops rising.
+
+    With g and H the expected gradient and curvature under q, and Λ the prior's precision, a step sets q's precision to
+    H + Λ and moves its mean along (H + Λ)⁻¹ (g - Λ (mean - prior mean)). That is the variational online Gauss-Newton
+    method of Khan et al. (2018).
+    """
     num_rows = len(design.data)
     expansion = expand(design, mean[None], torch.zeros(num_rows, 1, dtype=torch.long))
     curvature = expansion.curvature
@@ -110,7 +115,10 @@ def _largest_log_change(design: DesignMatrix, direction: Tensor) -> float:
 
 
 def _update_spreads(mean: Tensor, root: Tensor, prior: WeightPrior) -> tuple[WeightPrior, Tensor]:
-    """One step of MacKay's fixed-point rule for the evidence."""
+    """One step of MacKay's (1992) fixed-point rule τ² ← Σ mean² / γ for each group, under its hyperprior.
+
+    Also gives γ (groups,), the sum of 1 - posterior variance / τ² over each group's weights.
+    """
     is_learnt = prior.groups >= 0
     groups, spread = prior.groups[is_learnt], prior.spread[is_learnt]
     if not len(groups):
@@ -129,6 +137,7 @@ def _update_spreads(mean: Tensor, root: Tensor, prior: WeightPrior) -> tuple[Wei
 
 
 def _divergence(mean: Tensor, root: Tensor, prior: WeightPrior) -> float:
+    """KL(q ‖ prior) = Σ ½ ((variance + offset²) / τ² - 1) - log(root diagonal / τ)."""
     second_moment = (root.square().sum(1) + (mean - prior.mean).square()) / prior.spread**2
     divergence = float((0.5 * (second_moment - 1) - (root.diagonal() / prior.spread).log()).sum())
     return divergence if math.isfinite(divergence) else math.inf

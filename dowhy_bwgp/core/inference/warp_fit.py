@@ -140,11 +140,11 @@ class WarpFitter:
         return Component(function, with_drifts(fit.warp, warps[-1], self.data), warps, means, seed, tails), refined
 
     def _round(self, warp: StructuredWarp, start: Start, steps: int) -> WarpFit:
+        """One `ascend`. The log evidence is the ELBO plus the log odds of f's prior, less a cost for each spread."""
         basis = start.prior.basis(self.data.x, self.data.weights * start.precision)
         design = DesignMatrix.build(self.data, basis, warp)
         approximation = ascend(design, *self._initial(design, start), steps, self.generator)
         start = self._continuation(design, approximation, start.prior)
-        # The evidence is the ELBO, with the odds of f's prior, less a cost for each spread that was fitted.
         normals = antithetic_normals(2 * min(max(8000 // len(self.data), 2), 32), design.size, self.generator)
         evidence = (
             float(approximation.log_joint_over_q(design, normals).mean())
@@ -155,6 +155,7 @@ class WarpFitter:
         return WarpFit(basis, warp, approximation, start, evidence, approximation.trace)
 
     def _initial(self, design: DesignMatrix, start: Start) -> tuple[Tensor, WeightPrior]:
+        """The first weights (p,), f's and then the warp's, and their prior."""
         # Regression on noise-free values of f, at a high precision, moves f to the new basis.
         latent_weights = regress(design.features, start.latent[:, None], 100 * start.precision)[0][0]
         mean = torch.cat([latent_weights, torch.zeros(design.warp.size, dtype=DTYPE)])
@@ -187,6 +188,7 @@ class WarpFitter:
     def _continuation(
         self, design: DesignMatrix, approximation: Approximation, prior: KernelPrior | TermPrior
     ) -> Start:
+        """A start from this fit. Each row gets the precision of its curvature in f."""
         noise_map = design.noise_map(approximation.mean[None])
         nominal = (-2 * noise_map.log_scale).exp().expand_as(noise_map.location)[:, 0]
         information, exact = approximation.expansion.row_curvatures / nominal, self.data.exact

@@ -14,7 +14,11 @@ from ..tensors import DTYPE
 
 @dataclass(frozen=True)
 class Matern:
-    """A Matérn kernel of the given smoothness ν. An infinite ν is the RBF kernel."""
+    """k = variance · p(r) exp(-r), with r = √(2ν) |(a - b) · inverse_lengths| (Rasmussen and Williams 2006, Eq. 4.17).
+
+    p(r) is 1, 1 + r or 1 + r + r²/3 for a smoothness ν of 1/2, 3/2 or 5/2, and an infinite ν gives the RBF kernel.
+    Points (n, d) and (m, d) give a matrix (n, m).
+    """
 
     smoothness: float
     variance: float

@@ -200,6 +200,7 @@ def _loosened(term: Term) -> Term:
 
 
 def _terms_along(coordinate: Coordinate) -> list[Term]:
+    """The shapes that a parent may have alone, each on a grid of centres and rates."""
     num_values, is_compressed = len(coordinate.distinct), coordinate.axis.is_compressed
     if num_values == 2:
         return []
@@ -225,6 +226,7 @@ def _terms_along(coordinate: Coordinate) -> list[Term]:
 
 
 def _factors_along(coordinate: Coordinate) -> list[Term]:
+    """The shapes that a parent may have within a product, on coarser grids."""
     terms = _atoms(coordinate, Form.LINE, Family.LINE, [(1.0, 0.0)])
     if not coordinate.axis.is_compressed:
         terms += _atoms(coordinate, Form.STEP, Family.STEP, _places(coordinate, {1.0: 16}))

@@ -121,7 +121,7 @@ class Chain:
         return self.structure(log_odds=log_odds)
 
     def log_evidence(self) -> float:
-        """Of the present structure and noise, up to a constant."""
+        """-½ (yᵀC⁻¹y + log |C|) for the targets' covariance C under the present structure, up to a constant."""
         solution, spreads = self._current(), self._spreads(self._chosen)
         misfit = (self.pool.total - solution.whitened @ solution.whitened) / self.noise
         volume = np.log(solution.factor.diagonal() * spreads / math.sqrt(self.noise)).sum()

@@ -95,7 +95,7 @@ class Pool:
         )
 
     def solve(self, positions: Indices, spreads: Floats, noise: float) -> Solution:
-        """The posterior of these features' weights, with every precision divided by `noise`."""
+        """The posterior of these features' weights: the factor of ΦᵀWΦ + noise / spreads², and factor⁻¹ ΦᵀWy."""
         factor = cholesky(self.gram.take(positions, 0).take(positions, 1), noise / spreads**2)
         return Solution(positions, factor, solve_lower(factor, self.projection[positions]), noise)
 

@@ -31,7 +31,11 @@ class Spline:
         return Spline(*(part if part.dim() == 1 else part.expand(*chosen.shape, -1)[chosen] for part in knots))
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The images of finite values, and the log of the derivative there."""
+        """The images of finite values, and the log of the derivative there (Durkan et al. 2019, Eqs. 4 and 5).
+
+        At position t in a bin of slope s and end derivatives d₀, d₁, it has risen by the share
+        (s t² + d₀ t(1 - t)) / (s + (d₀ + d₁ - 2s) t(1 - t)) of the bin's height.
+        """
         left, width, bottom, height, start, end = self._bins(values, self.inputs)
         slope = height / width
         unclamped = (values - left) / width

@@ -139,6 +139,7 @@ class StructuredWarp:
         return outputs
 
     def assemble(self, location: Tensor, outputs: dict[str, Tensor]) -> NoiseMap:
+        """The map (n, k) with log s = level + log link(scale) + drift + detail, from the blocks' outputs."""
         log_scale = outputs[LEVEL]
         if SCALE in outputs:
             log_scale = log_scale + _log_link(outputs[SCALE], outputs[LINK]) + outputs[BEYOND] + outputs.get(DETAIL, 0)

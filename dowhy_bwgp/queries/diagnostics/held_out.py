@@ -8,7 +8,7 @@ from dowhy.gcm import kernel_based
 from dowhy.gcm.causal_mechanisms import ConditionalStochasticModel
 from scipy.stats import rankdata
 
-from dowhy_bwgp.arrays import Floats, Values
+from dowhy_bwgp.arrays import Floats, Values, row_chunks
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.continuous import GPMechanism
 
@@ -74,14 +74,14 @@ def _compare_with_samples(
     """Each target's randomised rank among samples, uniform for any fixed order of labels, and a number's residual."""
     residuals = np.full(len(targets), np.nan)
     ranks: list[Floats] = []
-    for start in range(0, len(targets), _ROWS_PER_CALL):
-        observed = targets[start : start + _ROWS_PER_CALL, None]
-        samples = mechanism.draw_samples(np.repeat(parents[start : start + _ROWS_PER_CALL], _SAMPLES_PER_ROW, axis=0))
+    for rows in row_chunks(len(targets), 1, _ROWS_PER_CALL):
+        observed = targets[rows, None]
+        samples = mechanism.draw_samples(np.repeat(parents[rows], _SAMPLES_PER_ROW, axis=0))
         samples = np.reshape(samples, (len(observed), _SAMPLES_PER_ROW))
         if observed.dtype.kind not in "iuf":
             samples, observed = samples.astype(str), observed.astype(str)
         else:
-            residuals[start : start + _ROWS_PER_CALL] = observed[:, 0] - np.median(samples.astype(float), axis=1)
+            residuals[rows] = observed[:, 0] - np.median(samples.astype(float), axis=1)
         below, ties = (samples < observed).sum(axis=1), (samples == observed).sum(axis=1)
         ranks.append(below + np.random.uniform(size=len(observed)) * (ties + 1))
     return np.concatenate(ranks) / (_SAMPLES_PER_ROW + 1), residuals
