@@ -1,4 +1,4 @@
-"""The grid, legend and colours that the figures of a fitted graph share."""
+"""The grid, legend, colours and literal text that the figures share."""
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
@@ -9,6 +9,7 @@ FACT_COLOUR = "#333333"
 WARNING_COLOUR = "#d55e00"
 
 _MOST_COLUMNS = 3
+_ZERO_WIDTH_SPACE = "\u200b"
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
