@@ -133,9 +133,20 @@ def _interactions(catalogue: Catalogue, structure: Structure, fit: Regression, f
     rivals += [term for term in _best_products(catalogue, fit, factors, stumps) if term.site in sites]
     sites |= dict.fromkeys(combinations(sorted(leaders[:3]), 2))
     has_triples = len(catalogue.coordinates) <= 6
-    return (
-        news + rivals + [term for site in sites if len(site) == 2 or has_triples for term in catalogue.together(site)]
-    )
+    smooth = [term for site in sites if len(site) == 2 or has_triples for term in catalogue.together(site)]
+    return news + rivals + smooth + _by_flag(catalogue, structure, fit)
+
+
+def _by_flag(catalogue: Catalogue, structure: Structure, fit: Regression) -> list[Term]:
+    """Each smooth interaction that is there, as it may differ between the two sides of a leading flag."""
+    smooth = [term for term in structure.terms if len(term.site) == 2 and len(term.products) > 1]
+    return [
+        times(side, term)
+        for flag in catalogue.leading_flags(fit.ranked)
+        for term in smooth
+        if flag not in term.site
+        for side in catalogue.straight(flag)
+    ]
 
 
 def _stumps(catalogue: Catalogue, term: Term) -> list[Term]:
