@@ -91,7 +91,7 @@ class Column:
         """Return the column's numbers for an array of any shape, refusing values that the column cannot take."""
         if self.is_open_scale:
             levels = np.array(self.levels, dtype=np.float64)
-            positions = _extended(self.quantities(values), levels, np.arange(len(levels), dtype=np.float64))
+            positions = extended(self.quantities(values), levels, np.arange(len(levels), dtype=np.float64))
             return np.where(np.abs(positions - np.round(positions)) < _LEVEL_TOLERANCE, np.round(positions), positions)
         if self.levels is not None:
             if unknown := distinct(values[self.is_unknown(values)]):
@@ -124,7 +124,7 @@ class Column:
             return _as_integers(numbers) if self.kind == "count" else numbers
         levels, missing = pd.Index(self.levels, tupleize_cols=False).to_numpy(), np.isnan(numbers)
         if self.is_open_scale and not np.all(missing | np.isin(numbers, np.arange(len(levels)))):
-            quantities = _extended(numbers, np.arange(len(levels), dtype=np.float64), levels.astype(np.float64))
+            quantities = extended(numbers, np.arange(len(levels), dtype=np.float64), levels.astype(np.float64))
             return _as_integers(quantities) if levels.dtype.kind in "iu" else quantities
         values: Values = levels[np.where(missing, 0, numbers).astype(np.intp)]
         if missing.any():
@@ -180,7 +180,7 @@ class Column:
         return np.asarray(table[codes]).reshape(values.shape)
 
 
-def _extended(points: Floats, inputs: Floats, outputs: Floats) -> Floats:
+def extended(points: Floats, inputs: Floats, outputs: Floats) -> Floats:
     """Linear interpolation, which runs on beyond the ends."""
     slopes = np.diff(outputs) / np.diff(inputs)
     beyond = points - np.clip(points, inputs[0], inputs[-1])

@@ -3,13 +3,14 @@
 Axes are always (row, draw, feature). docs/maths.md maps the symbols to names.
 """
 
+from .confounding import Confounding
 from .draws.bank import BANK_SIZE, CENTRAL, NUM_DRAWS
 from .draws.conditioning import Conditioned
 from .fitting import fit_posterior
 from .gaussian import GaussianPosterior
 from .kernels.matern import Matern
 from .kernels.plain import kernel_from_plain, kernel_on_features, kernel_to_plain
-from .normal import normal_quadrature, truncated_normal
+from .normal import truncated_normal
 from .observations import Notes
 from .posterior import Posterior
 from .settings import NetworkSettings, Settings
@@ -20,6 +21,7 @@ __all__ = [
     "CENTRAL",
     "NUM_DRAWS",
     "Conditioned",
+    "Confounding",
     "GaussianPosterior",
     "Matern",
     "NetworkSettings",
@@ -31,6 +33,5 @@ __all__ = [
     "kernel_from_plain",
     "kernel_on_features",
     "kernel_to_plain",
-    "normal_quadrature",
     "truncated_normal",
 ]

@@ -2,12 +2,9 @@
 
 import math
 
-import numpy as np
 import torch
 from scipy.special import ndtri_exp
 from torch import Tensor
-
-from dowhy_bwgp.arrays import Floats
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -38,7 +35,13 @@ def truncated_normal(lower: Tensor, upper: Tensor, uniforms: Tensor) -> Tensor:
     return torch.where(flip, -quantile, quantile).clamp(lower, upper)
 
 
-def normal_quadrature() -> tuple[Floats, Floats]:
-    """Gauss-Hermite nodes (16,) and weights, with E g(u) ≈ Σ weight · g(node) for standard normal u."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(16)
-    return nodes, weights / weights.sum()
+def normal_quadrature(knots: Tensor) -> tuple[Tensor, Tensor]:
+    """Nodes and weights (bins,), with E g(u) ≈ Σ weight · g(node) for standard normal u.
+
+    A node is the mean of u between two knots, with the outer bins left open, so g may break at any knot. The nodes are
+    then stretched to a variance of one.
+    """
+    edges = torch.cat([knots.new_tensor([-math.inf]), knots[1:-1], knots.new_tensor([math.inf])])
+    weights = torch.special.ndtr(edges).diff()
+    nodes = -log_normal_density(edges).exp().diff() / weights
+    return nodes / (weights @ nodes.square()).sqrt(), weights

@@ -4,16 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from dowhy_bwgp.arrays import Floats
 
-from .draws.bank import BANK_SIZE, CENTRAL, spaced_warps, split_draws
+from .confounding import Confounding
+from .draws.bank import BANK_SIZE, CENTRAL, spaced_warps
 from .draws.conditioning import Conditioned, condition
-from .draws.mixture import Mixture, Share
+from .draws.mixture import Mixture
 from .draws.picking import pick_draws
 from .gaussian import GaussianPosterior
 from .kernels.function import KernelFunction
@@ -21,6 +22,7 @@ from .normal import normal_quadrature
 from .observations import Units
 from .support import Support
 from .tensors import map_rows
+from .warps.design import DEFAULT_BINS, noise_knots_of
 from .warps.noise_map import NoiseMap
 from .warps.tails import LAST_NOISE
 
@@ -96,7 +98,9 @@ class Posterior:
             if draws is None:
                 table = self.mixture.read_predictive(NoiseMap.log_likelihood, x, warps, lower, upper)
             else:
-                table = self.mixture.read(NoiseMap.log_likelihood, x, draws[None], lower[:, None], upper[:, None])
+                table = self.mixture.read(NoiseMap.log_likelihood, x, draws[None], lower[:, None], upper[:, None])[
+                    ..., 0
+                ]
             return table.logsumexp(1) - math.log(table.shape[1])
 
         count = len(warps) if draws is None else len(draws)
@@ -112,21 +116,40 @@ class Posterior:
 
         return map_rows(chunk, self.mixture.numbers_per_row(len(self._warps)), self.units.x(x), self.units.y(y))
 
-    def moments(self, x: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """E[y | x] and Var[y | x] under each of the draws (k,), both (n, k), by Gauss-Hermite quadrature over u."""
-        nodes, weights = map(torch.from_numpy, normal_quadrature())
+    def moments(
+        self,
+        x: Tensor,
+        draws: Tensor,
+        record: Callable[[Tensor, Tensor], Tensor] | None = None,
+        confounding: Confounding | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """E[y | x] and Var[y | x] under each of the draws (k,), both (n, k), by quadrature over u.
 
-        def evaluate(x: Tensor, share: Share) -> Tensor:
-            values = share.component.drawn_map(x, share.of(draws[None])).value(nodes[:, None, None]).movedim(0, -1)
-            mean = values @ weights
-            return torch.stack([mean, (values - mean[..., None]).square() @ weights])
+        x is (n, d) or (n, 1 or k, d). With `record`, they are those of ``record(y, draws)``.
+        """
+        nodes, weights = normal_quadrature(noise_knots_of(DEFAULT_BINS))
 
-        def chunk(x: Tensor) -> Tensor:
-            first = split_draws(draws[None])[0]
-            return self.mixture.combine(partial(evaluate, x), first, (2, len(x), len(draws))).movedim(0, 1)
+        def read(noise_map: NoiseMap, draws: Tensor, *ends: Tensor) -> Tensor:
+            noise = confounding.move(nodes[:, None, None], ends) if confounding else nodes[:, None, None]
+            values = noise_map.value(noise).mul_(self.units.y_scale).add_(self.units.y_centre)
+            values = record(values, draws) if record else values
+            mean = torch.tensordot(weights, values, 1)
+            return torch.stack([mean, torch.tensordot(weights, values.sub_(mean).square_(), 1)])
 
-        means, variances = map_rows(chunk, self.mixture.numbers_per_row(4 * len(draws)), self.units.x(x)).unbind(1)
-        return self.units.restore(means), variances * self.units.y_scale**2
+        ends = confounding.ends if confounding else ()
+        table = self.mixture.read(read, self.units.x(x), draws[None], draws[None], *ends, outputs=2)
+        return table[..., 0], table[..., 1]
+
+    def exceedances(self, x: Tensor, draws: Tensor, cuts: Tensor, confounding: Confounding | None = None) -> Tensor:
+        """(n, k, c) P(y > cut | x) = Φ(-u at the cut), for the shapes of `moments` and finite cuts (c,)."""
+
+        def read(noise_map: NoiseMap, *ends: Tensor) -> Tensor:
+            noise = noise_map.noise(self.units.y(cuts)[:, None, None])[0]
+            chances: Tensor = torch.special.ndtr(-(confounding.move(noise, ends, True) if confounding else noise))
+            return chances
+
+        ends = confounding.ends if confounding else ()
+        return self.mixture.read(read, self.units.x(x), draws[None], *ends, outputs=len(cuts))
 
     def gaussian(self) -> GaussianPosterior | None:
         """The closed forms, if this is a plain GP regression."""
@@ -160,7 +183,7 @@ class Posterior:
     def _read(self, read: Callable[[NoiseMap, Tensor], Tensor], x: Tensor, values: Tensor, draws: Tensor) -> Tensor:
         if draws.dim() == 1:
             return self._read(read, x, values[:, None], draws[:, None])[:, 0]
-        return self.mixture.read(read, self.units.x(x[:, 0] if x.shape[1:-1] == (1,) else x), draws, values)
+        return self.mixture.read(read, self.units.x(x), draws, values)[..., 0]
 
     def _teaches(self, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         """False for training rows, which must not be counted twice, and for outliers, which no warp explains."""

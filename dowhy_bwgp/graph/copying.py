@@ -1,18 +1,24 @@
-"""Copies of other people's mechanisms.
+"""Copies of models, and of other people's mechanisms.
 
 A SciPy distribution holds numpy's global generator. A plain deep copy gets a generator of its own, which DoWhy's seed
 no longer reaches, and which repeats the numbers of every other copy. Here the global generators stay themselves.
 """
 
 import copy
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
+from dowhy.gcm import ProbabilisticCausalModel
+from dowhy.gcm.causal_models import validate_causal_dag
 from scipy.stats import rv_continuous
 
+from dowhy_bwgp.checks import require_causal_model
+from dowhy_bwgp.graph.nodes import own_mechanism
 from dowhy_bwgp.graph.tasks import global_generators
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism, added_attributes
+
+Model = TypeVar("Model", bound=ProbabilisticCausalModel)
 
 
 def parts_of(mechanisms: Iterable[Any]) -> list[Any]:
@@ -61,3 +67,20 @@ def _copy_or_share(value: Any, memo: dict[int, Any]) -> Any:
         for half_made in list(memo)[num_known:]:
             del memo[half_made]
         return value
+
+
+def copy_model(causal_model: Model, copy_own: Callable[[PosteriorMechanism], PosteriorMechanism] = copy.copy) -> Model:
+    """A copy of a fitted model that no later fit of the original reaches."""
+    require_causal_model(causal_model)
+    validate_causal_dag(causal_model.graph)
+    twin = copy.copy(causal_model)
+    twin.graph = causal_model.graph_copier(causal_model.graph)
+    others = {}
+    for node in causal_model.graph:
+        if mechanism := own_mechanism(causal_model, node):
+            twin.set_causal_mechanism(node, copy_own(mechanism))
+        else:
+            others[node] = causal_model.causal_mechanism(node)
+    for node, mechanism in zip(others, copy_mechanisms(list(others.values())), strict=True):
+        twin.set_causal_mechanism(node, mechanism)
+    return twin

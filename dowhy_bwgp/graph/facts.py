@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 from dowhy_bwgp.arrays import Indices, Values
 from dowhy_bwgp.checks import check_count, check_number, require_causal_model
 from dowhy_bwgp.graph.nodes import own_mechanism
-from dowhy_bwgp.graph.tables import read_frame
+from dowhy_bwgp.graph.tables import read_facts
 from dowhy_bwgp.graph.tasks import seeded
 from dowhy_bwgp.graph.worlds import Responder, Worlds
 from dowhy_bwgp.hashing import Keys, mix, told_apart, uniforms
@@ -48,8 +48,7 @@ class CounterfactualWorlds(Worlds):
         self._correlation = check_number(
             "noise_correlation", noise_correlation, "a number from -1 to 1", lambda r: abs(r) <= 1
         )
-        frame = read_frame(causal_model, facts, nodes=nx.topological_sort(causal_model.graph), allow_missing=True)
-        values = {node: _floats_or_objects(column) for node, column in frame.items()}
+        values = read_facts(causal_model, facts, nx.topological_sort(causal_model.graph))
         # A fact's open noise is keyed by its values, so it is the same whatever other rows come with it.
         hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(values.values()))), index=False)
         super().__init__(causal_model, values, told_apart(hashes.to_numpy()), num_samples, seed)
@@ -66,10 +65,6 @@ class CounterfactualWorlds(Worlds):
             f"The intervention reaches node {node!r}, so it needs an invertible mechanism, but it has a "
             f"{type(mechanism).__name__}. dowhy_bwgp.assign_causal_mechanisms gives one to every kind of column."
         )
-
-
-def _floats_or_objects(column: pd.Series) -> Values:
-    return np.asarray(column.to_numpy(dtype=np.float64 if column.dtype.kind in "iuf" else object, na_value=np.nan))
 
 
 class PointAbduction:

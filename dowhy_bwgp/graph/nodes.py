@@ -70,14 +70,16 @@ def has_posterior(causal_model: ProbabilisticCausalModel, node: Hashable) -> boo
     return mechanism is not None and mechanism.has_posterior
 
 
-def report_missing_posteriors(causal_model: ProbabilisticCausalModel, nodes: Iterable[Hashable]) -> list[Hashable]:
+def report_missing_posteriors(
+    causal_model: ProbabilisticCausalModel, nodes: Iterable[Hashable], stacklevel: int = 3
+) -> list[Hashable]:
     """Return those of ``nodes`` whose mechanisms have no posterior, and warn the caller of a query if there are any."""
     certain = [node for node in nodes if not has_posterior(causal_model, node)]
     if certain:
         warnings.warn(
             f"The mechanisms of {certain} have no posterior, so the intervals treat them as exactly known. "
             "Give those nodes a BWGPMechanism or a GPMechanism to include their uncertainty.",
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
     return certain
 
@@ -107,3 +109,21 @@ def holds_objects(causal_model: ProbabilisticCausalModel, node: Hashable, column
     return not column.is_numeric or (
         column.levels is None and isinstance(causal_model.causal_mechanism(node), ClassifierFCM)
     )
+
+
+def empirical_root(causal_model: ProbabilisticCausalModel, node: Hashable) -> RootDistribution | None:
+    """Return a root's distribution if it is that of its training values, as ours and DoWhy's default are."""
+    mechanism = causal_model.causal_mechanism(node)
+    if type(mechanism) is EmpiricalDistribution and np.size(mechanism.data) == len(mechanism.data):
+        root = RootDistribution(column_of(causal_model, node))
+        root.fit(mechanism.data)
+        return root
+    return mechanism if type(mechanism) is RootDistribution else None
+
+
+def labels_of(causal_model: ProbabilisticCausalModel, node: Hashable) -> tuple[Hashable, ...] | None:
+    """Return a node's labels, or None if it holds quantities. Booleans are labels."""
+    column = column_of(causal_model, node)
+    if not holds_objects(causal_model, node, column):
+        return None
+    return column.levels or tuple(causal_model.causal_mechanism(node).classifier_model.classes)

@@ -1,5 +1,6 @@
 """Users' tables and columns, from any library: reading them in the terms of a causal model, and labelling results."""
 
+import reprlib
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,9 @@ from dowhy_bwgp.columns.column import Column, as_python, listing, read_numbers, 
 from dowhy_bwgp.columns.kinds import holds_labels, widened
 from dowhy_bwgp.columns.times import time_of
 from dowhy_bwgp.graph.nodes import column_of, known_column
+
+# The name of an index whose labels are not known, so that other rows are matched to it by position.
+TRAINING_ROW = "training row"
 
 
 def as_pandas(table: Any) -> Any:
@@ -59,6 +63,14 @@ def read_frame(
         columns.append(pd.Series(values, dtype=values.dtype))
     plain = pd.DataFrame(dict(enumerate(columns)), index=range(len(frame)))
     return plain.set_axis(pd.Index(nodes, tupleize_cols=False), axis=1).set_axis(frame.index, axis=0)
+
+
+def read_facts(causal_model: ProbabilisticCausalModel, table: Any, nodes: Iterable[Hashable]) -> dict[Hashable, Values]:
+    """Return each node's values as `Worlds` holds them: floats or objects, with NaN where they are missing."""
+    return {
+        node: column.to_numpy(dtype=np.float64 if column.dtype.kind in "iuf" else object, na_value=np.nan)
+        for node, column in read_frame(causal_model, table, nodes=nodes, allow_missing=True).items()
+    }
 
 
 def presented(causal_model: ProbabilisticCausalModel, frame: pd.DataFrame) -> pd.DataFrame:
@@ -118,7 +130,7 @@ def align_rows(values: Any, index: pd.Index, name: str) -> pd.DataFrame | pd.Ser
     Polars and Arrow go by position, unless an Arrow table kept the labels of the frame that it came from.
     """
     is_foreign, values = not isinstance(values, pd.DataFrame | pd.Series), as_pandas(values)
-    if is_foreign and values.index.equals(pd.RangeIndex(len(values))):
+    if index.name == TRAINING_ROW or (is_foreign and values.index.equals(pd.RangeIndex(len(values)))):
         if len(values) != len(index):
             raise ValueError(f"{name} needs a row for each of the data's {len(index)}, but it has {len(values)}.")
         return values.set_axis(index, axis=0)
@@ -139,27 +151,35 @@ def node_index(nodes: Iterable[Hashable]) -> pd.Index:
 
 
 def read_groups(by: Any, data: pd.DataFrame) -> tuple[Indices, pd.Index | None]:
-    """Each row's group number, and the groups' labels. Rows with a missing key form a group of their own."""
+    """Each row's group number, and the groups' labels, for whatever pandas' ``groupby`` takes.
+
+    Rows with a missing key form a group of their own.
+    """
     if by is None:
         return np.zeros(len(data), dtype=np.intp), None
     if isinstance(as_pandas(by), pd.DataFrame):
         by = [column for _, column in align_rows(by, data.index, "by").items()]
     if isinstance(by, list) and not by:
         raise ValueError("by needs at least one column, but it is empty. Leave it out to average over all rows.")
-    keys = []
-    for key in by if isinstance(by, list) else [by]:
-        if is_column(key):
-            key = align_rows(key, data.index, "by")
-        elif pd.api.types.is_hashable(key) and key in data.columns:
-            key = data[key]
-        elif np.shape(key) != (len(data),):
-            raise ValueError(
-                f"by needs columns of observed_data ({list(data.columns)}), or a Series or array with a value for "
-                f"each of its {len(data)} rows, but it got {key!r}."
-            )
-        keys.append(pd.Series(key).reset_index(drop=True))
-    grouped = keys[0].groupby(keys, dropna=False, observed=True)
-    return grouped.ngroup().to_numpy(), grouped.size().index
+    keys = [
+        align_rows(key, data.index, "by") if is_column(key) else key for key in (by if isinstance(by, list) else [by])
+    ]
+    try:
+        grouped = data.groupby(keys, dropna=False, observed=True)
+        sizes = grouped.size()
+    except (KeyError, ValueError, TypeError, AssertionError) as error:
+        advice = " Pass observed_data to group by other columns." * (data.index.name == TRAINING_ROW)
+        raise ValueError(
+            f"by needs columns of observed_data ({list(data.columns)}), or a Series or array with a value for each of "
+            f"its {len(data)} rows, but it got {reprlib.repr(by)}.{advice}"
+        ) from error
+    numbers, groups = np.unique(grouped.ngroup().to_numpy(), return_inverse=True)
+    return groups, sizes.index if len(sizes) == len(numbers) else sizes.index[sizes > 0]
+
+
+def row_index(index: pd.Index) -> pd.Index:
+    """The index with a name, for a level of a result's own."""
+    return index.rename("row") if index.names == [None] else index
 
 
 def product_index(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:

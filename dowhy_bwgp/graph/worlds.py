@@ -104,7 +104,9 @@ class Worlds(ABC):
             num_draws: Use only the first k draws.
             nodes: The nodes wanted; by default all. Only they and their ancestors are computed.
         """
-        return {node: state.values for node, state in self.trace(intervention, rows, num_draws, nodes).items()}
+        wanted = list(self.parents if nodes is None else nodes)
+        states = self.trace(intervention, rows, num_draws, wanted)
+        return {node: states[node].values for node in wanted}
 
     def trace(
         self,
@@ -114,7 +116,7 @@ class Worlds(ABC):
         nodes: Iterable[Hashable] | None = None,
         remember: bool = True,
     ) -> dict[Any, NodeState]:
-        """Like `simulate`, but also tell how each value came about.
+        """Like `simulate`, but tell how each value came about, for the ancestors that it took too.
 
         Without ``remember`` only one node's noise is in memory at a time, and the next call has to find it again.
         """
@@ -143,29 +145,32 @@ class Worlds(ABC):
             states[node] = state
             if not remember:
                 self._responders.clear()
-        return {node: states[node] for node in wanted}
+        return states
 
     def outside(self, states: Mapping[Hashable, NodeState], rows: Indices) -> dict[Hashable, Flags]:
-        """For the states of all nodes, mark the lines that the data do not support, at the node or further upstream."""
+        """For the states of a `trace`, mark the lines that the data do not support, at the node or further upstream."""
         outside: dict[Hashable, Flags] = {}
-        for node, parents in self.parents.items():
-            lines = states[node].responds
-            outside[node] = np.any([lines & False, *(outside[parent] & lines for parent in parents)], axis=0)
-            if lines.any():
+        for node, state in states.items():
+            lines, parents = state.responds, self.parents[node]
+            outside[node] = np.zeros_like(lines)
+            if lines.any() and parents:
                 facts, draws = [self.facts[p][rows[lines]] for p in parents], [states[p].values[lines] for p in parents]
-                outside[node][lines] |= self.is_outside(node, facts, draws)
+                upstream = np.any([outside[parent][lines] for parent in parents], axis=0)
+                outside[node][lines] = upstream | self.is_outside(node, facts, draws)
         return outside
 
     def is_outside(self, node: Hashable, facts: Sequence[Values], draws: Sequence[Values]) -> Flags:
         """Tell on which lines the data fail to support a node at the fact's parents, or at those of most draws.
 
-        ``facts`` holds (m,) values for each parent, and ``draws`` (m, 1) or (m, k). Only a posterior knows its rows.
+        ``facts`` holds (m,) values for each parent, and ``draws`` (m, 1) or (m, k). Only a posterior knows its rows,
+        and a fact's parents matter only where its noise is abducted.
         """
         if not (mechanism := own_mechanism(self._model, node)):
             return np.zeros(len(facts[0]), dtype=bool)
         new = np.broadcast_arrays(*(values[:, :_DRAWS_CHECKED] for values in draws))
         by_draw = mechanism.outside_training(np.column_stack([values.ravel() for values in new])).reshape(new[0].shape)
-        return np.asarray((by_draw.mean(axis=1) > 0.5) | mechanism.outside_training(np.column_stack(facts)))
+        at_facts = not self._draws_noise and mechanism.outside_training(np.column_stack(facts))
+        return np.asarray((by_draw.mean(axis=1) > 0.5) | at_facts)
 
     @abstractmethod
     def _find_noise(self, node: Hashable) -> Responder:

@@ -17,7 +17,7 @@ from dowhy_bwgp.arrays import Draws, Flags, Floats, Values, row_chunks
 from dowhy_bwgp.columns.column import Column, distinct, listing, read_numbers
 from dowhy_bwgp.columns.links import Link
 from dowhy_bwgp.columns.schema import UNNAMED_TARGET, Schema, one_column
-from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings
+from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Confounding, Posterior, Settings
 from dowhy_bwgp.hashing import Keys, mix
 from dowhy_bwgp.mechanisms.callers import DISTRIBUTION_CHANGE, EVALUATION, INFLUENCE, is_called_from
 from dowhy_bwgp.mechanisms.fitted_node import FittedNode, RowFacts, fit_node
@@ -169,6 +169,26 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """
         return self._fitted.model.moments(self.encode_parents(parents), np.asarray(draws, dtype=np.int64))
 
+    def expectations(self, parents: Sequence[Values], draws: Draws, confounding: Confounding | None = None) -> Floats:
+        """Return (m, K, 1) expected values, or for labels (m, K, levels) chances, at parents (m, 1 or K) each."""
+        schema, model, parts = self._fitted.schema, self._fitted.model, []
+        for rows in row_chunks(len(parents[0]), max(own.shape[1] for own in parents) * len(schema.owners) // 8):
+            x, moved = (
+                torch.from_numpy(schema.features([own[rows] for own in parents])),
+                confounding and confounding[rows],
+            )
+            if schema.target.levels is None:
+                parts.append(model.moments(x, draws, moved)[0])
+            else:
+                chances = model.chances(x, draws, moved)
+                parts.append(chances @ np.array(schema.target.levels)[:, None] if schema.target.is_numeric else chances)
+        return np.concatenate(parts)
+
+    def scores(self, values: Values, parents: Sequence[Values], draws: Draws) -> tuple[Tensor, ...]:
+        """Return the least and the greatest normal noise, (m, K) each, that give values (m, 1 or K) at the parents."""
+        schema = self._fitted.schema
+        return self._latent_model.scores(torch.from_numpy(schema.features(parents)), schema.target.read(values), draws)
+
     def log_likelihood(self, targets: ArrayLike, parents: ArrayLike, *, central_warp: bool = False) -> Floats:
         """Return each row's log predictive density, or its log probability for a level, a heap or a rounded value.
 
@@ -282,6 +302,9 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
             parts.append("fixed at the centre" if draw == CENTRAL else f"fixed at draw {draw}")
         return f"{type(self).__name__}({', '.join(parts)}: {self._fit.model.describe()})"
 
+    def __copy__(self: M) -> M:
+        return self._copy()
+
     def __getstate__(self) -> Plain:
         own = {"options": self._options, "schema": self._schema, "fit": self._fit}
         return to_stored(**own, new_labels=tuple(self._new_labels), attributes=added_attributes(self))
@@ -311,7 +334,7 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         return self._fitted.model
 
     def _copy(self: M, **changes: Any) -> M:
-        # Everything held is immutable, so it can be shared. `copy.copy` would go through the stored form.
+        # Everything held is immutable, so it can be shared.
         twin = object.__new__(type(self))
         twin.__dict__ = self.__dict__ | changes
         return twin

@@ -23,7 +23,7 @@ from torch import Tensor
 from dowhy_bwgp.arrays import Draws, Floats, Indices, row_chunks
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.links import INDICATOR, Exemptions
-from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Posterior, Settings, fit_posterior
+from dowhy_bwgp.core import CENTRAL, NUM_DRAWS, Confounding, Posterior, Settings, fit_posterior
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.callers import INFLUENCE, is_called_from
 from dowhy_bwgp.mechanisms.node_model import NodeModel, NoisyUnits, TrainingSet, blend, own_draws
@@ -114,9 +114,11 @@ class GumbelModel:
         parts = row_chunks(len(x), len(draws) * num_levels)
         return np.concatenate([self.rates(x[rows], draws[None]).mean(axis=1) for rows in parts])
 
-    def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]:
-        rates = self.rates(x, own_draws(self, draws)[None])
-        return rates, rates * (1 - rates)
+    def moments(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> tuple[Floats, Floats]:
+        return (chances := self.chances(x, draws)), chances * (1 - chances)
+
+    def chances(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> Floats:
+        return self.rates(x, own_draws(self, draws)[None])
 
     def training_numbers(self) -> Floats:
         return np.asarray(np.argmax([posterior.lower.numpy() for posterior in self.posteriors], axis=0), dtype=float)

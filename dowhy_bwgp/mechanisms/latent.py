@@ -10,7 +10,7 @@ from torch import Tensor
 from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices, row_chunks
 from dowhy_bwgp.columns.column import Column
 from dowhy_bwgp.columns.links import PASSES_BOTH, PASSES_FLOOR, PASSES_LOWER, PASSES_UPPER, UNROUNDED, Exemptions, Link
-from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Posterior, Settings, normal_quadrature, truncated_normal
+from dowhy_bwgp.core import BANK_SIZE, CENTRAL, Conditioned, Confounding, Posterior, Settings, truncated_normal
 from dowhy_bwgp.hashing import Keys, mix, row_keys, uniforms
 from dowhy_bwgp.mechanisms.latent_fit import fit_latent
 from dowhy_bwgp.mechanisms.node_model import (
@@ -33,6 +33,7 @@ _PROBES, _ENOUGH = 32, 0.15
 _ATTEMPTS, _NEAR_MISS = (LONG,) * 8 + (SHORT,) + (EXEMPT,) * 4, 50
 # Abducted noise keeps this far from the ends of its interval, so that rounding in a parent cannot change the level.
 _MARGIN = 1e-3
+_EXACT_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -156,25 +157,38 @@ class LatentModel:
         cumulative = [np.zeros(len(x)), *(self._cdf(x, np.full(len(x), cut)) for cut in cuts), np.ones(len(x))]
         return np.maximum(np.diff(np.column_stack(cumulative), axis=1), 0.0)
 
-    def moments(self, x: Tensor, draws: Draws) -> tuple[Floats, Floats]:
-        bank, link = torch.tensor(own_draws(self, draws)), self.link
-        if link.only_rounds:
-            latent_mean, latent_variance = self.posterior.moments(x, bank)
-            return latent_mean.numpy()[..., None], latent_variance.numpy()[..., None] + link.step**2 / 12
-        mean, square = np.zeros((2, len(x), len(bank), 1))
+    def moments(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> tuple[Floats, Floats]:
+        link, bank = self.link, torch.tensor(own_draws(self, draws))
         if link.has_levels:
-            for position, cut in enumerate(link.cells[:-1, 1]):
-                above = ndtr(-self.posterior.noise(x, x.new_full((1, 1), cut), bank[None]).numpy())[..., None]
-                mean, square = mean + above, square + (2 * position + 1) * above
-            return mean, np.maximum(square - mean**2, 0.0)
+            chances, positions = self.chances(x, draws, confounding), link.heaps[:, None]
+            return (mean := chances @ positions), np.maximum(chances @ positions**2 - mean**2, 0.0)
         # Quadrature would turn the steps of a count into false differences between draws, so they are smoothed out.
-        exemptions = link.exemptions_in(bank.numpy()) | UNROUNDED
-        centre = self.posterior.units.y_centre
-        for node, weight in zip(*normal_quadrature(), strict=True):
-            latent = self.posterior.value(x, x.new_full((1, 1), node), bank[None]).numpy()
-            values = link.observe(latent, exemptions)[..., None]
-            mean, square = mean + weight * (values - centre), square + weight * (values - centre) ** 2
-        return mean + centre, np.maximum(square - mean**2, 0.0) + link.step**2 / 12
+        # That is unbiased but near a lower bound, where the chance of each step is summed instead.
+        lowest = max(link.lower, link.floor)
+        steps = lowest + link.step * np.arange(_EXACT_STEPS if link.step and np.isfinite(lowest) else 0)
+        steps = steps[steps < link.upper - link.step / 2]
+
+        def smooth(latent: Tensor, draws: Tensor) -> Tensor:
+            return torch.from_numpy(link.observe(latent.numpy(), link.exemptions_in(draws.numpy()) | UNROUNDED))
+
+        def beyond_steps(latent: Tensor, draws: Tensor) -> Tensor:
+            return (values := smooth(latent, draws)) - values.clamp(lowest, steps[-1] + link.step) + lowest
+
+        means, variances = self.posterior.moments(x, bank, None if link.only_rounds else smooth, confounding)
+        if len(steps):
+            above = self.posterior.exceedances(x, bank, torch.from_numpy(link.interval(steps)[1]), confounding)
+            means = self.posterior.moments(x, bank, beyond_steps, confounding)[0] + link.step * above.sum(-1)
+        return means.numpy()[..., None], variances.numpy()[..., None] + link.step**2 / 12
+
+    def chances(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> Floats:
+        cuts = torch.tensor(self.link.cells[:-1, 1])
+        above = self.posterior.exceedances(x, torch.tensor(own_draws(self, draws)), cuts, confounding).numpy()
+        return np.asarray(-np.diff(above, prepend=1.0, append=0.0))
+
+    def scores(self, x: Tensor, numbers: Floats, draws: Draws) -> tuple[Tensor, ...]:
+        """Return the least and the greatest noise, (n, K) each, that give the numbers (n, 1 or K)."""
+        ends = (torch.from_numpy(end).view(numbers.shape) for end in self.link.interval(numbers.ravel()))
+        return tuple(self.posterior.noise(x, end, torch.tensor(own_draws(self, draws))[None]) for end in ends)
 
     def training_numbers(self) -> Floats:
         lower, upper = self.posterior.lower.numpy(), self.posterior.upper.numpy()

@@ -39,6 +39,28 @@ class RootDistribution(EmpiricalDistribution):
         chances = None if self._weights is None else self._weights / self._weights.sum()
         return self.column.presented(np.random.choice(np.ravel(self.data), num_samples, p=chances))[:, None]
 
+    def bootstrapped(self) -> "RootDistribution":
+        """Return a draw of the Bayesian bootstrap (Rubin 1981): the same values under Dirichlet weights.
+
+        They are sorted, so that two draws give similar samples under one seed.
+        """
+        values, weights = self.tally()
+        twin = self.clone()
+        twin.fit(values, weights=np.random.standard_gamma(weights) + 1e-300)
+        return twin
+
+    @property
+    def weights(self) -> Floats:
+        """The number of rows that each training value stands for."""
+        return np.ones(len(self.data)) if self._weights is None else self._weights
+
+    def tally(self) -> tuple[Values, Floats]:
+        """Return the distinct training values in order, and the number of rows that each stands for."""
+        values = np.ravel(self.data)
+        numbers = self.column.quantities(values) if self.column.is_numeric else self.column.read(values)
+        _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
+        return values[first], np.bincount(inverse, self.weights).astype(np.float64)
+
     def clone(self) -> "RootDistribution":
         """Return an unfitted distribution of the same column."""
         return RootDistribution(self.column)

@@ -4,6 +4,8 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dowhy_bwgp.checks import wrong_type
+
 MODEL_COLOUR = "#0072b2"
 FACT_COLOUR = "#333333"
 WARNING_COLOUR = "#d55e00"
@@ -23,6 +25,16 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def own_axes(ax: Axes | None, height: float | None = None) -> Axes:
+    """The user's axes, or those of a new figure."""
+    if ax is None:
+        figure, (ax,) = panels(1)
+        figure.set_figheight(height or figure.get_figheight())
+    if not isinstance(ax, Axes):
+        raise wrong_type("ax", "one Matplotlib Axes", ax)
+    return ax
 
 
 def shared_legend(figure: Figure) -> None:

@@ -52,7 +52,7 @@ def test_ranking_follows_real_refits(skewed):
         for _ in range(2):
             mechanism = copy.deepcopy(model.causal_mechanism("b"))
             a = np.full(size, value)
-            b = mechanism.sample(a, np.random.normal(size=size), np.full(size, np.random.randint(NUM_DRAWS)))
+            b = mechanism.at_draw(np.random.randint(NUM_DRAWS)).draw_samples(a)
             mechanism.refit(np.append(data["a"], a), np.append(data["b"], b))
             risks.append(mechanism.moments(GRID.to_numpy(), np.arange(BANK_SIZE))[0].var(axis=1).mean())
         left.append(np.mean(risks))

@@ -103,7 +103,7 @@ def test_options_reach_the_fit_and_survive_cloning():
 def test_the_papers_recipe_is_reachable_and_keeps_its_trace():
     mechanism = BWGPMechanism(kernel=gpytorch.kernels.RBFKernel(), hidden_dims=[4], bins=4, steps=30, draws_per_step=2)
     mechanism.fit(X, Y)
-    assert mechanism.settings.network.hidden_dims == (4,)
+    assert "ReLU network (4,)" in repr(mechanism)
     assert len(mechanism.elbo_trace) == 30
     np.testing.assert_allclose(mechanism.evaluate(X, mechanism.estimate_noise(Y, X)).ravel(), Y, atol=1e-6)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -20,6 +19,7 @@ from dowhy_bwgp.graph.interventions import Intervention, InterventionReader, val
 from dowhy_bwgp.graph.nodes import column_of, has_posterior
 from dowhy_bwgp.graph.population import Population
 from dowhy_bwgp.graph.tables import as_pandas, list_values, read_frame
+from dowhy_bwgp.hashing import mix
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 
 RiskDomains: TypeAlias = Mapping[Any, Any] | pd.DataFrame
@@ -42,7 +42,12 @@ class Yardstick:
     def populations(self, causal_model: ProbabilisticCausalModel, seed: int) -> Callable[..., Population]:
         """Return a maker of populations, in which a parent that never varied has the unit of its domain."""
         units = {node: ParentUnits.of(causal_model.causal_mechanism(node), own) for node, own in self.points.items()}
-        return partial(Population, causal_model, seed=seed, restatements=units)
+
+        def population(num_units: int, num_samples: int, repeat: int = 0) -> Population:
+            """Those that differ in ``repeat`` share their posterior draws and nothing else."""
+            return Population(causal_model, mix(np.arange(num_units), repeat), num_samples, seed, restatements=units)
+
+        return population
 
 
 def make_yardstick(

@@ -65,25 +65,24 @@ class Mixture:
                 result[cells] = values if is_own.all() else torch.where(is_own, values, result[cells])
         return result
 
-    def read(self, read: Callable[..., Tensor], x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
-        """(n, k) ``read(noise_map, *values)`` under whole draws, at parents (n, d), or (n, k, d) with one for each.
+    def read(self, read: Callable[..., Tensor], x: Tensor, draws: Tensor, *values: Tensor, outputs: int = 1) -> Tensor:
+        """(n, k, outputs) ``read(noise_map, *values)`` under whole draws, which gives (outputs, n, k) or (n, k).
 
-        The draws and the values broadcast to (n, k).
+        The parents are (n, d), or (n, 1 or k, d). The draws and the values broadcast to (n, k).
         """
         shape = len(x), max(part.shape[1] for part in (draws, *values))
-        if x.dim() == 3:
-            shape = len(x), x.shape[1]
-            pairs = (part.expand(shape).reshape(-1, 1) for part in (draws, *values))
-            return self.read(read, x.flatten(0, 1), *pairs).view(shape)
+        if x.dim() == 3 and x.shape[1] > 1:
+            pairs = (part.expand(x.shape[:2]).reshape(-1, 1) for part in (draws, *values))
+            return self.read(read, x.flatten(0, 1), *pairs, outputs=outputs).view(*x.shape[:2], outputs)
 
         def chunk(x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
             def evaluate(share: Share) -> Tensor:
                 return read(share.component.drawn_map(x[share.rows], share.of(draws)), *map(share.of, values))
 
             draws = draws[:1] if (draws == draws[:1]).all() else draws
-            return self.combine(evaluate, split_draws(draws)[0], (len(x), shape[1]))
+            return self.combine(evaluate, split_draws(draws)[0], (outputs, len(x), shape[1])).movedim(0, -1)
 
-        return map_rows(chunk, self.numbers_per_row(shape[1]), x, draws, *values)
+        return map_rows(chunk, self.numbers_per_row(outputs * shape[1]), x.flatten(0, -2), draws, *values)
 
     def read_predictive(self, read: Callable[..., Tensor], x: Tensor, first: Tensor, *values: Tensor) -> Tensor:
         """(n, k) ``read(noise_map, *values)`` under the warps `first` (k,), with δ integrated out. Values are (n,)."""

@@ -12,7 +12,7 @@ from ..priors import FIXED_LEVEL, FREE_LEVEL, INTERVAL_LEVEL, PART_LOG_ODDS
 from ..settings import Settings
 from ..terms.axes import compressed_parents
 from ..terms.prior import TermPrior
-from ..warps.design import design_warp
+from ..warps.design import DEFAULT_BINS, design_warp
 from ..warps.structured import HEAPS, LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
 from .closed_form import known_noise, regress
 from .warp_fit import Start, WarpFit, WarpFitter
@@ -63,7 +63,7 @@ class WarpSearch:
         inputs = (
             compressed_parents(prior.catalogue.coordinates, data.x.shape[1]) if isinstance(prior, TermPrior) else None
         )
-        full = design_warp(data, settings.bins or 15, inputs, freedom, generator)
+        full = design_warp(data, settings.bins or DEFAULT_BINS, inputs, freedom, generator)
         fitter = WarpFitter(rows, level, generator)
         if float(start.precision.median()) > 1 / _NO_NOISE and data.exact.any():
             # Without noise there is nothing for a warp to shape.

@@ -29,6 +29,7 @@ from .structured import (
     StructuredWarp,
 )
 
+DEFAULT_BINS = 15
 _SAMPLE_ROWS = 5000
 
 
@@ -59,8 +60,7 @@ def design_warp(
     frequencies = torch.stack([unit.frequency for unit in units])
     drifts = x.new_zeros(2, x.shape[1])
     hidden = HiddenLayer(frequencies, phases, gains, torch.zeros_like(gains), x.amin(0), x.amax(0), drifts, inputs)
-    spacing = torch.linspace(-1, 1, max(bins, 3) + 1, dtype=DTYPE)
-    noise_knots = 3.5 * (0.55 * spacing + 0.45 * spacing**3)
+    noise_knots = noise_knots_of(bins)
     middles = (noise_knots[1:] + noise_knots[:-1]) / 2
     # Skew and tail weight stop growing where the rows end, so the furthest bins are no wider than rows have shown.
     seen = middles.clamp(-_furthest_score(data), _furthest_score(data))
@@ -90,6 +90,12 @@ def design_warp(
         blur=min(math.sqrt((8 + freedom) / min(data.total_weight, 1e6)), 0.5),
         least_slope=min(0.02 + 3 / data.total_weight, 0.5),
     )
+
+
+def noise_knots_of(bins: int) -> Tensor:
+    """The values of the noise between the bins of its spline, which are narrowest in the middle."""
+    spacing = torch.linspace(-1, 1, max(bins, 3) + 1, dtype=DTYPE)
+    return 3.5 * (0.55 * spacing + 0.45 * spacing**3)
 
 
 def with_drifts(warp: StructuredWarp, weights: Tensor, data: Observations) -> StructuredWarp:

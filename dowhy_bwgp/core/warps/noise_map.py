@@ -57,7 +57,11 @@ class NoiseMap:
         residual = noise if self.shape is None else self.shape.inverse(noise)
         latent = self.location + self.log_scale.exp() * residual
         y = latent if self.outer is None else self.outer.inverse(latent)
-        if self.tails is not None and (far := self.tails.may_hold(y, noise)).any():
+        if self.tails is None:
+            return y
+        # Where many values share a median, it is cheaper than following each suspect.
+        median = replace(self, tails=None).value(y.new_zeros(())) if y.dim() > self.location.dim() else None
+        if (far := self.tails.may_hold(y, noise, median)).any():
             noise = noise.expand_as(y)
             last_noise, last_value, is_beyond = self._end_of_warp(self.tails, far, noise[far])
             far = far.masked_scatter(far, is_beyond)

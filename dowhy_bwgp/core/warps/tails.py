@@ -53,6 +53,8 @@ class Tails:
         reach = self.reach * drift.clamp(0, 1.5).exp()
         return torch.where(is_upper, median.clamp(min=self.lowest) + reach, median.clamp(max=self.highest) - reach)
 
-    def may_hold(self, y: Tensor, noise: Tensor) -> Tensor:
-        """A quick test that every value beyond the end of the warp passes."""
-        return (y > self.lowest + self.reach) | (y < self.highest - self.reach) | (noise.abs() > LAST_NOISE)
+    def may_hold(self, y: Tensor, noise: Tensor, median: Tensor | None = None) -> Tensor:
+        """A quick test that every value beyond the end of the warp passes. Its median makes the test stricter."""
+        above = self.lowest if median is None else median.clamp(min=self.lowest)
+        below = self.highest if median is None else median.clamp(max=self.highest)
+        return (y > above + self.reach) | (y < below - self.reach) | (noise.abs() > LAST_NOISE)

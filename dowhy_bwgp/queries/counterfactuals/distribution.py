@@ -10,7 +10,7 @@ import pandas as pd
 from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.checks import check_nodes, read_nodes
 from dowhy_bwgp.graph.estimates import interval_ends, median_and_ends
-from dowhy_bwgp.graph.tables import node_index, product_index, read_groups
+from dowhy_bwgp.graph.tables import node_index, product_index, read_groups, row_index
 from dowhy_bwgp.queries.counterfactuals.node_draws import NodeDraws
 
 if TYPE_CHECKING:
@@ -50,7 +50,9 @@ class CounterfactualDistribution:
         check_memory(len(self._observed), self.num_samples, len(self._nodes), self._max_bytes)
         columns = [pd.Series(self.draws(node).ravel()).infer_objects() for node in self._nodes]
         frame = pd.concat(columns, axis=1).set_axis(node_index(self._nodes).rename(None), axis=1)
-        return frame.set_axis(product_index(self._row_index(), pd.RangeIndex(self.num_samples, name="draw")))
+        return frame.set_axis(
+            product_index(row_index(self._observed.index), pd.RangeIndex(self.num_samples, name="draw"))
+        )
 
     def draws(self, node: Hashable) -> Values:
         """One node's draws as a read-only (rows, ``num_samples``) array, which costs no further memory."""
@@ -80,17 +82,19 @@ class CounterfactualDistribution:
             modes, chances = zip(*map(_likeliest_labels, nodes), strict=True)
             table["mode"], table["mode_probability"] = np.column_stack(modes).ravel(), np.column_stack(chances).ravel()
         table["outside_data"] = np.column_stack([node.outside for node in nodes]).ravel()
-        return table.set_axis(product_index(self._row_index(), node_index(self._nodes)))
+        return table.set_axis(product_index(row_index(self._observed.index), node_index(self._nodes)))
 
     def probabilities(self, node: Hashable) -> pd.DataFrame:
         """The probability of each class of a discrete ``node``: a line per row, and a column per class."""
         check_nodes([node], self._nodes)
         if not self._nodes[node].is_discrete:
             raise ValueError(f"Node {node!r} is continuous, so it has no classes. Use summary() or draws({node!r}).")
-        return self._nodes[node].probabilities().set_axis(self._row_index()).rename_axis(columns=[node])
+        return self._nodes[node].probabilities().set_axis(row_index(self._observed.index)).rename_axis(columns=[node])
 
     def average_effect(self, by: Any = None, level: float = 0.95) -> pd.DataFrame:
         """The counterfactual minus the fact, averaged over these rows, with a credible interval.
+
+        That is no treatment effect, unless the intervention changes every row's treatment: see `average_causal_effect`.
 
         Args:
             by: Groups to average within: a column of the observed data (in the graph or not), a list of columns, or
@@ -140,10 +144,6 @@ class CounterfactualDistribution:
             text += f"\nTreated as exactly known, for want of a posterior: {self.nodes_without_posterior}"
         outside = np.logical_or.reduce([node.outside for node in self._nodes.values()]).sum()
         return text + (f"\nRows with an answer outside the training data: {outside}" if outside else "")
-
-    def _row_index(self) -> pd.Index:
-        index = self._observed.index
-        return index.rename("row") if index.names == [None] else index
 
 
 def check_memory(num_rows: int, num_samples: int, num_nodes: int, max_bytes: float) -> None:

@@ -13,7 +13,7 @@ from dowhy_bwgp.arrays import Floats
 from dowhy_bwgp.checks import check_count, require_causal_model
 from dowhy_bwgp.columns.column import listing
 from dowhy_bwgp.graph.estimates import interval_ends, median_and_ends
-from dowhy_bwgp.graph.nodes import has_posterior, report_missing_posteriors
+from dowhy_bwgp.graph.nodes import empirical_root, has_posterior, report_missing_posteriors
 from dowhy_bwgp.graph.tasks import next_seed, run_seeded, seeded
 from dowhy_bwgp.queries.drawn_models import draw_causal_model
 from dowhy_bwgp.queries.intervals.errors import sampling_error, seed_error
@@ -63,8 +63,9 @@ def credible_intervals(
 
     Every model runs under the same seed, so the query's simulation noise does not widen the interval. That one seed's
     error would still shift it, so half of the models run again under other seeds, which measures the shift and
-    removes it. The roots' distributions are held as fitted. A query that refits, such as `gcm.distribution_change`,
-    discards the draw: it gets a warning, and needs `gcm.confidence_intervals` instead.
+    removes it. Each model reweighs its roots' training values by a Bayesian bootstrap, so the population's sampling
+    error is included. A query that refits, such as `gcm.distribution_change`, discards the draw: it gets a warning,
+    and needs `gcm.confidence_intervals` instead.
 
     Args:
         causal_model: A fitted model with at least one of this package's mechanisms.
@@ -123,6 +124,9 @@ def _run_on_drawn_model(
     """The query's answer, and the nodes that it refitted in place."""
     with seeded(model_seed):
         model = draw_causal_model(causal_model)
+        for node in model.graph:
+            if root := empirical_root(model, node):
+                model.set_causal_mechanism(node, root.bootstrapped())
     drawn = {node: model.causal_mechanism(node) for node in model.graph if has_posterior(causal_model, node)}
     with seeded(query_seed):
         answer = query(model)
@@ -153,8 +157,8 @@ def _caveats(
         which = "" if blind.all() else f" for {listing(labels[blind])}"
         caveats.append(
             f"Every drawn model gave the same answer{which}, so the interval has no width. That need not mean "
-            "certainty: the query may refit the mechanisms, as gcm.distribution_change does, or rest only on roots "
-            f"and on mechanisms with no posterior. {advice}"
+            "certainty: the query may refit the mechanisms, as gcm.distribution_change does, or rest only on rows "
+            f"that you gave it and on mechanisms with no posterior. {advice}"
         )
     return caveats
 

@@ -1,0 +1,1 @@
+"""What does a treatment do to a population?"""
