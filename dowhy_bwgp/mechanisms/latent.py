@@ -168,16 +168,21 @@ class LatentModel:
         steps = lowest + link.step * np.arange(_EXACT_STEPS if link.step and np.isfinite(lowest) else 0)
         steps = steps[steps < link.upper - link.step / 2]
 
-        def smooth(latent: Tensor, draws: Tensor) -> Tensor:
-            return torch.from_numpy(link.observe(latent.numpy(), link.exemptions_in(draws.numpy()) | UNROUNDED))
+        top = lowest + link.step * len(steps)
 
-        def beyond_steps(latent: Tensor, draws: Tensor) -> Tensor:
-            return (values := smooth(latent, draws)) - values.clamp(lowest, steps[-1] + link.step) + lowest
+        def smooth(latent: Tensor, draws: Tensor) -> Tensor:
+            values = torch.from_numpy(link.observe(latent.numpy(), link.exemptions_in(draws.numpy()) | UNROUNDED))
+            return values - values.clamp(lowest, top) if len(steps) else values
 
         means, variances = self.posterior.moments(x, bank, None if link.only_rounds else smooth, confounding)
         if len(steps):
             above = self.posterior.exceedances(x, bank, torch.from_numpy(link.interval(steps)[1]), confounding)
-            means = self.posterior.moments(x, bank, beyond_steps, confounding)[0] + link.step * above.sum(-1)
+            taken, squares = (
+                link.step * above.sum(-1),
+                link.step**2 * above @ (2 * torch.arange(len(steps)) + 1.0).double(),
+            )
+            variances = variances + squares - taken**2 + 2 * (top - lowest - taken) * means.clamp(min=0)
+            return (lowest + taken + means).numpy()[..., None], variances.clamp(min=0).numpy()[..., None]
         return means.numpy()[..., None], variances.numpy()[..., None] + link.step**2 / 12
 
     def chances(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> Floats:

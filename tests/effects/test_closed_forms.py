@@ -91,7 +91,7 @@ def test_a_setting_gives_the_mean_and_a_new_unit(linear):
 
 def test_the_partial_correlation_explains_the_whole_effect_away(fitted):
     x, first, second = np.random.default_rng(2).normal(size=(3, 500))
-    data = pd.DataFrame({"x": x, "t": 0.8 * x + first}).eval("y = 0.6 * t + 1.2 * x").eval("y = y + @second")
+    data = pd.DataFrame({"x": x, "t": (t := 0.8 * x + first), "y": 0.6 * t + 1.2 * x + second})
     precision = np.linalg.inv(data.cov())
     partial = -precision[1, 2] / np.sqrt(precision[1, 1] * precision[2, 2])
     model = fitted(DIRECT, data, mechanism=bwgp.GPMechanism())

@@ -29,8 +29,9 @@ from dowhy_bwgp.queries.effects.training_rows import training_table
 
 _PROBED_ROWS = 50
 _CELLS_PER_PIECE, _CELLS_KEPT = 2**20, 2**25
-# Simulated nodes add their own noise to an average, so rows are repeated until there are this many.
-_ENOUGH_UNITS, _MOST_TWINS = 4000, 256
+# Simulated nodes add their own noise to an average. It stays small beside the posterior's doubt if rows are repeated
+# until there are as many units as trained the target, within these bounds.
+_FEWEST_UNITS, _MOST_UNITS, _MOST_TWINS = 256, 4000, 256
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,9 @@ class Study:
         is_exact = all(node == self.target and own_mechanism(self.model, node) for node in self.simulated)
         if is_exact and not self._has_random_function:
             return 1
-        return min(max(2 * math.ceil(_ENOUGH_UNITS / 2 / len(self.answerable)), least), _MOST_TWINS)
+        own = own_mechanism(self.model, self.target)
+        units = np.clip(float(own.posteriors[0].weights.sum()) if own else np.inf, _FEWEST_UNITS, _MOST_UNITS)
+        return min(max(2 * math.ceil(units / 2 / len(self.answerable)), least), _MOST_TWINS)
 
     def pieces(self, twins: int) -> Iterable[Piece]:
         """The outcomes, a few rows at a time. They are kept for the next call while they are small."""
