@@ -81,6 +81,11 @@ class Column:
         """Return a numeric column's values as finite floats, whatever its levels and bounds."""
         if self.time is not None and time_of(values) == self.time:
             return to_days(values, self.time)
+        if self.time is not None and pd.api.types.infer_dtype(np.ravel(values)) == "string":
+            raise ValueError(
+                f"Expected {self.time}s in {self.title}, but got the text {listing(np.ravel(values))}. Convert it with "
+                "`pd.to_datetime` or `pd.to_timedelta`."
+            )
         return read_numbers(values, self.title)
 
     def presented(self, values: Values) -> Values:

@@ -45,8 +45,7 @@ def known_column(causal_model: ProbabilisticCausalModel, node: Hashable) -> Colu
     if isinstance(mechanism, PosteriorMechanism) and mechanism.schema is not None:
         return replace(mechanism.schema.target, title=title)
     if isinstance(mechanism, EmpiricalDistribution) and mechanism.data is not None and holds_labels(mechanism.data):
-        levels = in_order(distinct(mechanism.data))
-        return Column(title, "binary" if len(levels) == 2 else "unordered", levels)
+        return _labelled(title, mechanism.data)
     for child in graph.successors(node):
         mechanism, parents = graph.nodes[child].get(CAUSAL_MECHANISM), get_ordered_predecessors(graph, child)
         if isinstance(mechanism, PosteriorMechanism) and mechanism.schema is not None:
@@ -61,7 +60,16 @@ def known_column(causal_model: ProbabilisticCausalModel, node: Hashable) -> Colu
                     if free
                     else replace(column, title=title, untrained=())
                 )
+    if isinstance(mechanism := graph.nodes[node].get(CAUSAL_MECHANISM), ClassifierFCM) and (
+        PARENTS_DURING_FIT in graph.nodes[node]
+    ):
+        return _labelled(title, np.array(mechanism.classifier_model.classes))
     return None
+
+
+def _labelled(title: str, values: Values) -> Column:
+    levels = in_order(distinct(values))
+    return Column(title, "binary" if len(levels) == 2 else "unordered", levels)
 
 
 def has_posterior(causal_model: ProbabilisticCausalModel, node: Hashable) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
@@ -13,6 +14,7 @@ from scipy.special import ndtri
 
 from dowhy_bwgp.arrays import Flags, Floats, Indices, Values, distinct_rows
 from dowhy_bwgp.columns.column import Column, read_numbers, title_of
+from dowhy_bwgp.graph.interventions import Intervention
 from dowhy_bwgp.graph.nodes import column_of, empirical_root, holds_objects, labels_of, own_mechanism
 from dowhy_bwgp.graph.tasks import seeded
 from dowhy_bwgp.graph.worlds import NodeState, Responder, Worlds
@@ -53,6 +55,7 @@ class Population(Worlds):
         restatements: Mapping[Hashable, Restatement] | None = None,
     ) -> None:
         facts = {node: values.repeat(twins) for node, values in (given or {}).items()}
+        self._given = {node for node, values in facts.items() if pd.notna(values).all()}
         for node in causal_model.graph.nodes - facts.keys():
             is_label = holds_objects(causal_model, node, column_of(causal_model, node))
             facts[node] = np.full(len(keys) * twins, np.nan, dtype=object if is_label else float)
@@ -102,6 +105,10 @@ class Population(Worlds):
             draws = [states[parent].values for parent in parents]
             marks[node] = np.any([self.is_outside(node, draws, draws), *(marks[own] for own in parents)], axis=0)
         return np.asarray(marks[node].reshape(-1, self.twins).mean(axis=1) > 0.5)
+
+    def _held(self, intervention: Intervention) -> set[Hashable]:
+        reached = set().union(*(nx.descendants(self._model.graph, node) for node in intervention))
+        return self._given - reached
 
     def _find_noise(self, node: Hashable) -> Responder:
         quantiles, restate = self.quantiles(node), self._restatements.get(node, list)

@@ -130,6 +130,13 @@ def align_rows(values: Any, index: pd.Index, name: str) -> pd.DataFrame | pd.Ser
     Polars and Arrow go by position, unless an Arrow table kept the labels of the frame that it came from.
     """
     is_foreign, values = not isinstance(values, pd.DataFrame | pd.Series), as_pandas(values)
+    if index.name == TRAINING_ROW and not (
+        values.index.is_monotonic_increasing or values.index.is_monotonic_decreasing
+    ):
+        raise ValueError(
+            f"{name} has shuffled row labels, and the model keeps none to match them with. Pass the table as "
+            "observed_data."
+        )
     if index.name == TRAINING_ROW or (is_foreign and values.index.equals(pd.RangeIndex(len(values)))):
         if len(values) != len(index):
             raise ValueError(f"{name} needs a row for each of the data's {len(index)}, but it has {len(values)}.")
@@ -161,9 +168,7 @@ def read_groups(by: Any, data: pd.DataFrame) -> tuple[Indices, pd.Index | None]:
         by = [column for _, column in align_rows(by, data.index, "by").items()]
     if isinstance(by, list) and not by:
         raise ValueError("by needs at least one column, but it is empty. Leave it out to average over all rows.")
-    keys = [
-        align_rows(key, data.index, "by") if is_column(key) else key for key in (by if isinstance(by, list) else [by])
-    ]
+    keys = [_group_key(key, data) for key in (by if isinstance(by, list) else [by])]
     try:
         grouped = data.groupby(keys, dropna=False, observed=True)
         sizes = grouped.size()
@@ -173,8 +178,20 @@ def read_groups(by: Any, data: pd.DataFrame) -> tuple[Indices, pd.Index | None]:
             f"by needs columns of observed_data ({list(data.columns)}), or a Series or array with a value for each of "
             f"its {len(data)} rows, but it got {reprlib.repr(by)}.{advice}"
         ) from error
+    if sizes.index.nlevels == 1 and sizes.index.isna().all():
+        raise ValueError(f"by puts no row into a group: {reprlib.repr(by)} is missing for each of them.")
     numbers, groups = np.unique(grouped.ngroup().to_numpy(), return_inverse=True)
     return groups, sizes.index if len(sizes) == len(numbers) else sizes.index[sizes > 0]
+
+
+def _group_key(key: Any, data: pd.DataFrame) -> Any:
+    if not is_column(key):
+        return key
+    column = as_pandas(key)
+    # A copy of a training column is in their order, whatever its labels.
+    if data.index.name == TRAINING_ROW and column.name in data and column.tolist() == data[column.name].tolist():
+        return column.set_axis(data.index)
+    return align_rows(key, data.index, "by")
 
 
 def row_index(index: pd.Index) -> pd.Index:

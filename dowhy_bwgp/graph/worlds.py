@@ -37,7 +37,7 @@ class NodeState(NamedTuple):
     """One node on every line of a simulation."""
 
     values: Values  # (m, 1) or (m, k)
-    reached: Flags  # (m,): the node is set or simulated, or lies downstream of one that is
+    reached: Flags  # (m,): the node is set, or lies downstream of one that is
     responds: Flags  # (m,): the value comes from the node's mechanism
     known: Flags  # (m,): the value is not missing
     varies: Flags  # (m,): the value may differ between draws
@@ -128,12 +128,13 @@ class Worlds(ABC):
         }
         is_free = {node: pd.isna(table[:, 0]) for node, table in tables.items()}
         needed, states = set(wanted), dict[Hashable, NodeState]()
+        cut_off = {node for node, free in is_free.items() if not free.any()} | self._held(intervention)
         for node in reversed(self.parents):
-            if node in needed and (node not in is_free or is_free[node].any()):
+            if node in needed and node not in cut_off:
                 needed.update(self.parents[node])
         for node in filter(needed.__contains__, self.parents):
             free = is_free.get(node, np.ones(len(rows), dtype=bool))
-            inputs = [states[parent] for parent in self.parents[node]] if free.any() else []
+            inputs = [states[parent] for parent in self.parents[node]] if node not in cut_off else []
             state = self._respond(node, inputs, free, rows, num_draws)
             if callable(function := intervention.get(node)):
                 # `max(0, x)` would turn a missing value into a number.
@@ -176,6 +177,10 @@ class Worlds(ABC):
     def _find_noise(self, node: Hashable) -> Responder:
         """The node's responder, for all units."""
 
+    def _held(self, intervention: Intervention) -> set[Hashable]:
+        """Nodes that keep their facts, and whose ancestors are not worth computing."""
+        return set()
+
     def _generator(self, node: Hashable, stream: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, list(self.parents).index(node), stream])
 
@@ -185,13 +190,14 @@ class Worlds(ABC):
         """The node's own response to its parents, on the ``free`` lines."""
         values, nowhere = self.facts[node][rows, None], np.zeros_like(free)
         is_missing = pd.isna(values[:, 0])
-        reached = free & np.logical_or.reduce([is_missing & self._draws_noise, *(own.reached for own in parents)])
+        reached = free & np.logical_or.reduce([nowhere, *(own.reached for own in parents)])
+        is_open = reached | (free & is_missing & self._draws_noise)
         state = NodeState(values, reached, nowhere, ~is_missing & ~reached, nowhere)
-        if not reached.any():
+        if not is_open.any():
             return state
-        values[reached] = np.nan
+        values[is_open] = np.nan
         needed = [] if self._draws_noise else [pd.notna(self.facts[own][rows]) for own in (node, *self.parents[node])]
-        responds = np.logical_and.reduce([reached, *needed, *(parent.known for parent in parents)])
+        responds = np.logical_and.reduce([is_open, *needed, *(parent.known for parent in parents)])
         parents_vary = np.logical_or.reduce([nowhere, *(parent.varies for parent in parents)])
         # Lines whose parents are the same in every draw are far cheaper, so they go in a call of their own.
         for lines, width in ((responds & ~parents_vary, 1), (responds & parents_vary, num_draws)):
@@ -201,7 +207,8 @@ class Worlds(ABC):
                 inputs = [parent.values[lines, :width] for parent in parents]
                 predicted = self._responders[node].predict(inputs, rows[lines], num_draws)
                 state = _with_values(state, lines, predicted, predicted.shape[1] > 1)
-        return state._replace(responds=responds)
+        # Only an intervention displaces a fact downstream. A node that is simulated for want of one does not.
+        return state._replace(reached=reached, responds=responds)
 
 
 def _with_values(state: NodeState, lines: Flags, new: Values, varies: bool | None = None) -> NodeState:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import date2num
+from matplotlib.dates import ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
 from dowhy_bwgp.arrays import Values
@@ -61,6 +61,8 @@ def plot_dose_response(table: pd.DataFrame, seen: Values, outcome: str, level: f
     if counts.any():
         heights = 0.16 * counts / counts.max()
         ax.bar(places, heights, width, color="0.8", transform=ax.get_xaxis_transform(), label="training rows")
+    if is_curve and values.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     ax.set(xlabel=literal(values.name), ylabel=literal(f"mean of {outcome}"))
     _legend(ax)
     return ax
@@ -94,7 +96,7 @@ def plot_sensitivity(
             label=label,
         )
     ax.set(xlabel="correlation of the treatment's and the outcome's noise", ylabel=literal(f"effect of {subject}"))
-    _legend(ax)
+    _legend(ax, columns=1)
     return ax
 
 
@@ -114,8 +116,8 @@ def plot_settings(
             ax.vlines(rows.index, rows.lower, rows.upper, color=colour, linewidth=4, alpha=0.6)
             ax.plot(rows.index, rows["mean"], ".", color=colour, label=f"mean, with {percent} interval{suffix}")
         if not is_sweep and len(own) <= _MOST_NAMED:
-            ax.set_xticks(x, [literal(label) for label in own.index.droplevel(-1)])
-        ax.set(xlabel=literal(varying[0]) if is_sweep else "row", ylabel=literal(line))
+            ax.set_xticks(x, list(map(literal, settings[varying[0]] if len(varying) == 1 else own.index.droplevel(-1))))
+        ax.set(xlabel=literal(varying[0]) if len(varying) == 1 else "row", ylabel=literal(line))
     shared_legend(figure)
     return figure
 
@@ -150,14 +152,14 @@ def _names(index: pd.Index) -> list[str]:
     return names
 
 
-def _legend(ax: Axes) -> None:
+def _legend(ax: Axes, columns: int = 2) -> None:
     entries = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     ax.legend(
         entries.values(),
         entries.keys(),
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=2,
+        ncols=columns,
         frameon=False,
         fontsize="small",
     )

@@ -15,7 +15,7 @@ from dowhy_bwgp.graph.copying import copy_model
 from dowhy_bwgp.graph.estimates import median_and_ends
 from dowhy_bwgp.graph.facts import MAX_SAMPLES
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
-from dowhy_bwgp.graph.nodes import labels_of, report_missing_posteriors
+from dowhy_bwgp.graph.nodes import column_of, labels_of, report_missing_posteriors
 from dowhy_bwgp.graph.population import Population
 from dowhy_bwgp.graph.tables import (
     align_rows,
@@ -126,7 +126,11 @@ class InterventionalDistribution:
         chosen = (
             [node for node in graph if node in reached] or list(graph) if nodes is None else read_nodes(nodes, graph)
         )
-        values = {node: own for node, own in self._settings.items() if not callable(own)}
+        values = {
+            node: column_of(self._model, node).presented(own)
+            for node, own in self._settings.items()
+            if not callable(own)
+        }
         lines = [line for node in chosen for line in self._lines(node)]
         return plot_settings(self.summary(level), lines, values, level)
 

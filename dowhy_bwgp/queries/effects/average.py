@@ -8,6 +8,7 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.graph.estimates import Estimate
+from dowhy_bwgp.graph.nodes import column_of
 from dowhy_bwgp.graph.tables import product_index, row_index
 from dowhy_bwgp.queries.effects.sensitivity import Sensitivity
 from dowhy_bwgp.queries.effects.study import Averages, Study, difference, summarise
@@ -35,8 +36,8 @@ def average_causal_effect(
 
     Args:
         causal_model: A fitted model.
-        target_node: The outcome. Booleans count as 0 and 1, two labels give the chance of the second, and more give
-            a line for the chance of each.
+        target_node: The outcome. Booleans count as 0 and 1, two labels give the chance of the later in order, and more
+            give a line for the chance of each.
         interventions_alternative, interventions_reference: Anything that `counterfactual_distribution` takes. ``{}``
             leaves things as they are.
         observed_data: The population; by default the training rows. The treated rows give the effect on the treated.
@@ -68,6 +69,8 @@ class Effect:
             The arms' means ``alternative`` and ``reference``, the effect's ``mean``, ``lower`` and ``upper``, the
             ``probability_positive`` that the alternative's mean is the higher, and the share of rows ``outside_data``.
         """
+        if scale == "ratio" and column_of(self._study.model, self._study.target).time == "date":
+            raise ValueError(f"A ratio has no meaning for the dates of {self._study.target!r}. Use scale='difference'.")
         return summarise(self._averages(by), level, scale)
 
     def contrast(self, by: Any, level: float = 0.95) -> pd.DataFrame:
@@ -87,14 +90,8 @@ class Effect:
         study, tables = self._study, []
         for rows, outcomes, outside in study.pieces(study.twins(_TWINS_PER_ROW)):
             arms = outcomes.swapaxes(2, 3)
-            tables.append(
-                summarise(
-                    Averages(
-                        arms, arms, outside.max(axis=0, keepdims=True).astype(float), pd.Index(rows), study.labels
-                    ),
-                    level,
-                )
-            )
+            either = np.fmax.reduce(outside, keepdims=True)
+            tables.append(summarise(Averages(arms, arms, either, pd.Index(rows), study.labels), level))
         positions, index = pd.RangeIndex(len(study.data)), study.data.index
         if study.labels is not None:
             positions, index = product_index(positions, study.labels), product_index(row_index(index), study.labels)

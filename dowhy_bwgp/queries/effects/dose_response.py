@@ -35,8 +35,8 @@ def dose_response(
     """E[target | do(treatment = value)] over a population, for each value.
 
     Args:
-        values: Up to 1,000 values of the treatment. By default its levels, or 21 that span all but the outer
-            hundredths of its training values.
+        values: Up to 1,000 values of the treatment. By default its levels, or its training values: of more than 21,
+            a grid that spans all but the outer hundredths.
         causal_model, target_node, observed_data, num_samples, seed: As for `average_causal_effect`.
     """
     require_fitted(causal_model)
@@ -104,6 +104,8 @@ def _default_values(column: Column, seen: Values) -> list[Any]:
         return [level for level in column.levels or in_order(distinct(seen)) if level not in column.untrained]
     if not len(seen):
         raise ValueError(f"The model keeps no training values of {column.title}. Pass values, or observed_data.")
+    if len(few := np.unique(seen)) <= _NUM_VALUES:
+        return list_values(column.presented(few))
     low, high = np.quantile(seen.astype(np.float64), [0.01, 0.99], method="nearest")
     grid = np.linspace(low, high, _NUM_VALUES)
     return list_values(column.presented(np.unique(grid.round() if column.kind == "count" else grid)))

@@ -37,15 +37,15 @@ class Sensitivity:
         self._correlations = [
             check_number("A correlation", own, needed, lambda rho: abs(rho) <= _STRONGEST) for own in listed
         ]
-        self._study, self._treatment, self._averages = study, Treatment(study), {0.0: unconfounded}
+        self._treatment = Treatment(study)
+        self._study = self._treatment.study
+        self._averages = {0.0: unconfounded if self._study is study else self._study.averages()}
         for correlation in self._correlations:
             self._at(correlation)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A line for each correlation, with the columns of `Effect.summary`."""
-        tables = [summarise(self._at(correlation), level) for correlation in self._correlations]
-        index, labels = pd.Index(self._correlations, name="correlation"), self._study.labels
-        return pd.concat(tables).set_axis(index if labels is None else product_index(index, labels))
+        return self._table(self._correlations, level)
 
     @cached_property
     def tipping_point(self) -> float:
@@ -77,9 +77,9 @@ class Sensitivity:
         """Draw the effect and its interval against the correlation, with the tipping point and the covariates."""
         from dowhy_bwgp.plots.effects import plot_sensitivity
 
-        return plot_sensitivity(
-            self.summary(level), self.tipping_point, self.covariates, self._study.subject, level, ax
-        )
+        tipping_point = self.tipping_point
+        table = self._table(list({*self._correlations, np.nan_to_num(tipping_point)}), level)
+        return plot_sensitivity(table, tipping_point, self.covariates, self._study.subject, level, ax)
 
     def __repr__(self) -> str:
         lines = [self._study.describe(f"Effect of {self._study.subject} under hidden confounding", self.summary())]
@@ -90,7 +90,16 @@ class Sensitivity:
         if len(self.covariates):
             strongest = ", ".join(f"{name} {size:.2f}" for name, size in self.covariates.head(3).items())
             lines.append(f"Hiding an observed covariate would leave: {strongest}.")
+        if added := self._treatment.added_parents:
+            lines.append(
+                f"{self._study.target!r} was fitted again with {added}, on which a confounder makes it depend."
+            )
         return "\n".join(lines)
+
+    def _table(self, correlations: list[float], level: float) -> pd.DataFrame:
+        tables = [summarise(self._at(correlation), level) for correlation in correlations]
+        index, labels = pd.Index(correlations, name="correlation"), self._study.labels
+        return pd.concat(tables).set_axis(index if labels is None else product_index(index, labels))
 
     def _at(self, correlation: float) -> Averages:
         if correlation not in self._averages:

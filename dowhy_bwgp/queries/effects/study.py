@@ -1,5 +1,6 @@
 """The expected outcome of each row of a population under several interventions, and averages of those."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
@@ -13,7 +14,7 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from scipy import sparse
 
-from dowhy_bwgp.arrays import Flags, Floats, Indices, Values, row_chunks
+from dowhy_bwgp.arrays import Floats, Indices, Values, row_chunks
 from dowhy_bwgp.checks import check_count, check_nodes
 from dowhy_bwgp.columns.column import listing
 from dowhy_bwgp.graph.copying import copy_model
@@ -42,11 +43,14 @@ class AsUnder:
 
 
 class Piece(NamedTuple):
-    """Some rows' expected outcomes (arms, rows, k, labels), and whether they lie outside the data (arms, rows)."""
+    """Some rows' expected outcomes (arms, rows, k, labels), and whether they lie outside the data (arms, rows).
+
+    That is NaN where it rests on another library's mechanism, which keeps no rows.
+    """
 
     rows: Indices
     outcomes: Floats
-    outside: Flags
+    outside: Floats
 
 
 @dataclass(frozen=True)
@@ -111,21 +115,28 @@ class Study:
         self.treatments = list(dict.fromkeys(node for arm in self.arms for node in arm))
         if target in self.treatments:
             raise ValueError(f"The target {target!r} is itself set by an intervention. Choose a node that it affects.")
-        self.simulated, given = self._roles()
-        self.facts = self.read(given)
-        is_complete = np.all([np.ones(len(self.data), dtype=bool), *map(pd.notna, self.facts.values())], axis=0)
-        self.answerable = np.flatnonzero(is_complete)
-        self._report_gaps()
+        self._read_rows()
         self.without_posterior = report_missing_posteriors(self.model, self.simulated, stacklevel=4)
         labels = labels_of(self.model, target)
         self.labels = pd.Index(labels, name="label", tupleize_cols=False) if labels and len(labels) != 2 else None
         self.outcome = f"{target}" if labels is None or self.labels is not None else f"P({target} = {labels[-1]})"
         self.subject = f"{', '.join(map(str, self.treatments)) or 'nothing'} on {self.outcome}"
-        self._kept: dict[int, list[Piece]] = {}
+
+    def under(self, causal_model: ProbabilisticCausalModel) -> "Study":
+        """The same question of another model with the same nodes."""
+        twin = copy.copy(self)
+        twin.model = causal_model
+        twin._read_rows()
+        return twin
 
     def read(self, nodes: Collection[Hashable]) -> dict[Hashable, Values]:
         """The population's values of these nodes."""
-        if self.data.index.name == TRAINING_ROW and (lacking := [own for own in nodes if own not in self.data.columns]):
+        if (lacking := [own for own in nodes if own not in self.data.columns]) and self.data.index.name != TRAINING_ROW:
+            raise ValueError(
+                f"observed_data lacks {listing(lacking, limit=10)}, which this question reads from the rows. Its "
+                f"columns are {listing(self.data.columns, limit=10)}."
+            )
+        if lacking:
             raise ValueError(
                 f"The training values of {listing(lacking, limit=10)} cannot be lined up with those of "
                 f"{self.target!r}: the nodes were fitted on different rows, or have mechanisms that keep none. "
@@ -170,7 +181,7 @@ class Study:
             weighted = both[:, :, None, None] * outcomes.transpose(1, 0, 3, 2)[:, None]
             sums = sums + (members @ weighted.reshape(len(rows), -1)).reshape(len(index), *weighted.shape[1:])
             weights = weights + (members @ both.reshape(len(rows), -1)).reshape(len(index), 2, 1, 1, -1)
-            outside = outside + members @ (np.vstack([is_outside, is_outside.any(axis=0)]) * self.weights[rows]).T
+            outside = outside + members @ (np.vstack([is_outside, np.fmax.reduce(is_outside)]) * self.weights[rows]).T
         with np.errstate(invalid="ignore"):
             plain, resampled = (sums / weights).transpose(1, 2, 0, 3, 4)
             return Averages(plain, resampled, outside.T / weights[:, 0, 0, 0, 0], index, self.labels)
@@ -229,7 +240,8 @@ class Study:
         traces = self.traces(rows, population := self.population(rows, twins))
         outcomes = np.array([population.expectations(self.target, states) for states in traces])
         outside = np.array([population.outside_for(self.target, states) for states in traces])
-        return Piece(rows, self.reported(outcomes), outside)
+        is_known = outside | all(own_mechanism(self.model, node) for node in self.simulated if population.parents[node])
+        return Piece(rows, self.reported(outcomes), np.where(is_known, outside, np.nan))
 
     def _roles(self) -> tuple[list[Hashable], list[Hashable]]:
         """The nodes that must be simulated, and those that must be read from the rows."""
@@ -246,14 +258,18 @@ class Study:
                     given.insert(0, node)
         return simulated, given
 
-    def _report_gaps(self) -> None:
+    def _read_rows(self) -> None:
+        self.simulated, given = self._roles()
+        self.facts, self._kept = self.read(given), dict[int, list[Piece]]()
+        is_complete = np.all([np.ones(len(self.data), dtype=bool), *map(pd.notna, self.facts.values())], axis=0)
+        self.answerable = np.flatnonzero(is_complete)
         if len(self.answerable) < len(self.data):
             lacking = listing([node for node, values in self.facts.items() if pd.isna(values).any()], limit=10)
             if not self.weights[self.answerable].any():
                 raise ValueError(f"No row has an effect, since each lacks one of {lacking}. Fill those in.")
             count = len(self.data) - len(self.answerable)
             warnings.warn(
-                f"Left {count} of {len(self.data)} rows out of the averages, for missing {lacking}.", stacklevel=4
+                f"Left {count} of {len(self.data)} rows out of the averages, for missing {lacking}.", stacklevel=5
             )
 
 

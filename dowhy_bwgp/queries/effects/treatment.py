@@ -8,6 +8,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import torch
+from dowhy.gcm import ProbabilisticCausalModel
+from dowhy.gcm.causal_models import PARENTS_DURING_FIT
 from dowhy.graph import get_ordered_predecessors
 from scipy.special import ndtr, ndtri
 from torch import Tensor
@@ -15,25 +17,34 @@ from torch import Tensor
 from dowhy_bwgp.arrays import Floats, Indices, Values
 from dowhy_bwgp.columns.column import extended, listing
 from dowhy_bwgp.core import Confounding
+from dowhy_bwgp.graph.copying import copy_model
 from dowhy_bwgp.graph.nodes import column_of, empirical_root, own_mechanism
 from dowhy_bwgp.graph.population import Population
-from dowhy_bwgp.graph.tables import node_index
+from dowhy_bwgp.graph.tables import node_index, read_frame
+from dowhy_bwgp.graph.tasks import seeded
 from dowhy_bwgp.graph.worlds import NodeState
 from dowhy_bwgp.mechanisms.discrete import UnorderedMechanism
 from dowhy_bwgp.queries.effects.study import Study
+from dowhy_bwgp.queries.effects.training_rows import training_table
 
 _COMPARED_ROWS, _COMPARED_DRAWS = 2000, 32
 
 
 class Treatment:
-    """A study's one treatment, with each row's observed value of it and of its parents."""
+    """A study's one treatment, with each row's observed value of it and of its parents.
+
+    Attributes:
+        added_parents: Those of these nodes that the target lacked. They tell of the treatment's noise, so under hidden
+            confounding the target depends on them all.
+        study: The study, with the target fitted to those too.
+    """
 
     def __init__(self, study: Study) -> None:
         if len(study.treatments) != 1:
             raise ValueError(
                 f"A sensitivity analysis needs one treatment node, but the interventions set {study.treatments}."
             )
-        (self._node,), self._study, model = study.treatments, study, study.model
+        (self._node,), model = study.treatments, study.model
         if study.target not in nx.descendants(model.graph, self._node):
             raise ValueError(f"{self._node!r} cannot reach {study.target!r} in the graph, so it has no effect to move.")
         self._own, self._root = own_mechanism(model, self._node), empirical_root(model, self._node)
@@ -53,6 +64,18 @@ class Treatment:
                     "`kinds`, or group them into two."
                 )
         self._parents = get_ordered_predecessors(model.graph, self._node)
+        self.added_parents = [
+            own for own in (self._node, *self._parents) if not model.graph.has_edge(own, study.target)
+        ]
+        if self.added_parents:
+            study = study.under(_with_parents(model, study.target, self.added_parents))
+        self.study, self._outcome = study, study.model.causal_mechanism(study.target)
+        num_observed = len(self._own.training_targets if self._own else model.causal_mechanism(self._node).data)
+        if (num_set := len(self._outcome.training_targets) - num_observed) > 0:
+            raise ValueError(
+                f"In {num_set} of the rows that trained {study.target!r}, an experiment set {self._node!r}, and "
+                "nothing can confound those. For a sensitivity analysis, fit the model on the observed rows alone."
+            )
         self._facts = study.read([self._node, *self._parents])
         if lacking := [node for node, values in self._facts.items() if pd.isna(values[study.answerable]).any()]:
             raise ValueError(
@@ -75,19 +98,15 @@ class Treatment:
     def covariate_strengths(self) -> pd.Series:
         """For each parent of both, E[ab] / √((1 + E[a²])(1 + E[b²])), where it adds a and b to their scores.
 
-        Only the part of it counts that the others do not predict. So rows swap it with their neighbours in its linear
-        prediction, which changes the scores by √2 times a and b.
+        Only the part of it counts that the others do not predict. So training rows swap it with their neighbours in its
+        linear prediction, which changes the scores by √2 times a and b.
         """
-        study, strengths = self._study, {}
-        rows = np.sort(
-            np.random.default_rng(0).permutation(study.answerable[study.weights[study.answerable] > 0])[:_COMPARED_ROWS]
-        )
-        population, nodes = study.population(rows), (self._node, study.target)
-        observed = {node: values[rows] for node, values in self._facts.items()}
-        values = population.simulate(observed, population.units, 1, population.parents[study.target])
-        values |= {node: own[:, None] for node, own in observed.items()}
+        study, strengths = self.study, {}
+        rows = np.random.default_rng(0).permutation(self._outcome.training_parents)[:_COMPARED_ROWS]
+        population, nodes = study.population(study.answerable[:1]), (self._node, study.target)
+        values = dict(zip(population.parents[study.target], rows.T[..., None], strict=True))
         features = {node: column_of(study.model, node).features(values[node][:, 0]) for node in self._parents}
-        for covariate in set(self._parents).intersection(population.parents[study.target]):
+        for covariate in (own for own in self._parents if own not in self.added_parents):
             others = np.column_stack(
                 [np.ones(len(rows)), *(own for node, own in features.items() if node != covariate)]
             )
@@ -108,7 +127,7 @@ class Treatment:
         self, population: Population, node: Hashable, before: dict[Hashable, Values], after: dict[Hashable, Values]
     ) -> Floats:
         """The score that a node's median under some parents has under others, on average over a few draws."""
-        mechanism = self._study.model.causal_mechanism(node)
+        mechanism = self.study.model.causal_mechanism(node)
         old, new = (
             mechanism.encode_parents(np.column_stack([own[parent] for parent in population.parents[node]]))
             for own in (before, after)
@@ -132,3 +151,25 @@ class Treatment:
         knots = np.unique(np.searchsorted(below[1:], ndtr(np.linspace(-2, 2, 9))))
         scores = extended(numbers, known[knots], ndtri((below[knots] + below[knots + 1]) / 2))
         return (torch.from_numpy(scores),) * 2
+
+
+def _with_parents(
+    causal_model: ProbabilisticCausalModel, node: Hashable, added: list[Hashable]
+) -> ProbabilisticCausalModel:
+    """A copy in which a node is fitted again, to more parents."""
+    model, (table, weights) = copy_model(causal_model), training_table(causal_model, node)
+    model.graph.add_edges_from((parent, node) for parent in added)
+    parents, mechanism = get_ordered_predecessors(model.graph, node), model.causal_mechanism(node).clone()
+    if not all(own in table for own in (node, *parents)):
+        raise ValueError(
+            f"Under hidden confounding {node!r} depends on {listing(added, limit=10)} too, whose training values "
+            "cannot be lined up with its own. Add those edges to the graph, and fit again."
+        )
+    target, *columns = (column_of(causal_model, own) for own in (node, *parents))
+    rows = read_frame(causal_model, table, nodes=[node, *parents], allow_missing=True)
+    mechanism.set_columns(target, columns)
+    with seeded(0):
+        mechanism.fit(rows.iloc[:, 1:].to_numpy(), rows.iloc[:, 0].to_numpy(), weights=weights)
+    model.set_causal_mechanism(node, mechanism)
+    model.graph.nodes[node][PARENTS_DURING_FIT] = parents
+    return model
