@@ -189,6 +189,7 @@ def _inner_spread(values: Tensor, most: float) -> float:
 
 
 def _parent_units(column: Tensor) -> tuple[float, float]:
+    """The centre and the spread of one parent, (n,), which far values do not move."""
     low, high = float(column.min()), float(column.max())
     if low == high:
         return low, abs(low) or 1.0

@@ -129,6 +129,7 @@ def fit_network(
 def _condition_gp(
     family: KernelFamily, raw: Tensor, noise_variance: float, data: Observations, targets: Tensor
 ) -> tuple[Basis, Tensor, Tensor]:
+    """The basis, and the mean and root of its weights given the targets (n,), under Gaussian noise."""
     precision = data.weights / data.variances(noise_variance)
     # Every row may be an anchor up to 2,048 rows. From there the cap falls, to keep the cost n m² level.
     max_anchors = max(int(math.sqrt(2048**3 / len(data))), 600)

@@ -25,6 +25,7 @@ class Matern:
     inverse_lengths: Tensor
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        """k(a, b), (n, m), from (n, d) and (m, d): σ² p(s) exp(-s) with s = √(2ν) r (Rasmussen and Williams, 4.17)."""
         a, b = a * self.inverse_lengths, b * self.inverse_lengths
         if self.smoothness == 0.5:
             # The product form of the distance has an error of 1e-8 near zero, which only this kernel feels.

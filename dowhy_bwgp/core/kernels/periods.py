@@ -55,6 +55,7 @@ class Period:
 
 
 def learnt_periods(kernel: kernels.Kernel, num_parents: int) -> list[Period]:
+    """Each entry of the kernel's trainable periods and spectral means, with the columns that it acts on."""
     periods = []
     for part, _, columns in components(kernel, torch.arange(num_parents), split_products=True):
         for parameter in own_hyperparameters(part):

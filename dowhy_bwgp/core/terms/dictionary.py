@@ -134,6 +134,7 @@ class Dictionary:
         return map_rows(self._features, self.size, x)
 
     def _features(self, x: Tensor) -> Tensor:
+        """(n, features) from (n, d): gain · (∏ family(rate · coordinate + shift) - offset), over each one's factors."""
         # Rows run along the last axis here, so that picking a factor copies one stretch of memory.
         coordinates = torch.addmm(self.axis_shifts[:, None], self.directions, x.T)
         if self.is_compressed.any():
@@ -167,6 +168,7 @@ def evaluate(products: Sequence[Product], x: Tensor) -> Floats:
 
 
 def _apply(family: int, z: Tensor) -> Tensor:
+    """A family's function of z, elementwise."""
     if family < Family.HERMITE:
         return _FUNCTIONS[family](z)
     # Hermite polynomials are orthonormal over normal parents. Where those end, they level off.

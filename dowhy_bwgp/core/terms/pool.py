@@ -130,6 +130,7 @@ class Pool:
 
 
 def _shelf(terms: list[Term], span: slice, positions: list[list[int]], squares: Floats, is_lone: Flags) -> Shelf:
+    """The terms over one span of features, each scaled to unit prior variance at the rows."""
     candidates: list[PooledTerm] = []
     batches = []
     for size in dict.fromkeys(map(len, positions)):

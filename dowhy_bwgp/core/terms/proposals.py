@@ -51,6 +51,7 @@ def _ridges(catalogue: Catalogue, structure: Structure, fit: Regression) -> list
 
 
 def _curved_parents(catalogue: Catalogue, structure: Structure, fit: Regression, factors: Floats) -> list[int]:
+    """The parents that are offered curves: all of a few, or those that have one and those that would gain most."""
     parents = [parent for parent in catalogue.coordinates if catalogue.num_values(parent) > 2]
     if len(parents) <= _MAX_UNSCREENED:
         return parents

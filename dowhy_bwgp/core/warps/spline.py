@@ -62,6 +62,7 @@ class Spline:
         return left + width * position + (unclamped - level) * height / torch.where(unclamped < 0, start, end)
 
     def _bins(self, values: Tensor, edges: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """Each value's bin among ``edges``: its left end, width, bottom and height, and the slopes at both ends."""
         if edges.dim() == 1:
             index = torch.bucketize(values.detach().contiguous(), edges[1:-1], right=True)[..., None]
         else:
