@@ -19,6 +19,8 @@ from sklearn.model_selection import cross_val_predict
 import dowhy_bwgp as bwgp
 
 LEVEL = 0.9
+# stochtree's default of 100 draws, with no burn-in, leaves its chains far from settled.
+DRAWS = 500
 
 
 def ihdp(seed):
@@ -47,9 +49,8 @@ def ours(x, t, y):
     data = x.assign(t=t, y=y)
     model = harness.fitted_model(nx.DiGraph((parent, "y") for parent in data if parent != "y"), data)
     effect = bwgp.average_causal_effect(model, "y", {"t": 1}, {"t": 0})
-    return effect.per_row(LEVEL)[["mean", "lower", "upper"]].to_numpy().T, effect.summary(LEVEL).iloc[0][
-        ["lower", "upper"]
-    ]
+    rows, average = effect.per_row(LEVEL), effect.summary(LEVEL).iloc[0]
+    return rows[["mean", "lower", "upper"]].to_numpy().T, average[["lower", "upper"]]
 
 
 def numbers(x):
@@ -72,7 +73,8 @@ def bart(x, t, y, chains=1):
     model, features = BARTModel(), np.column_stack([numbers(x), propensity(x, t)])
     both = np.vstack([np.column_stack([features, np.full(len(t), arm)]) for arm in (1.0, 0.0)])
     options = {"random_seed": 0, "num_chains": chains, "num_threads": 1}
-    model.sample(np.column_stack([features, t]), y, X_test=both, num_gfr=max(5, chains), general_params=options)
+    lengths = {"num_gfr": max(5, chains), "num_burnin": DRAWS // chains, "num_mcmc": DRAWS // chains}
+    model.sample(np.column_stack([features, t]), y, X_test=both, general_params=options, **lengths)
     return from_draws(np.subtract(*np.split(model.y_hat_test, 2)))
 
 
@@ -80,7 +82,8 @@ def bcf(x, t, y):
     from stochtree import BCFModel
 
     model, options = BCFModel(), {"random_seed": 0, "num_threads": 1}
-    model.sample(numbers(x), t.astype(float), y, propensity_train=propensity(x, t), general_params=options)
+    lengths = {"num_burnin": DRAWS, "num_mcmc": DRAWS}
+    model.sample(numbers(x), t.astype(float), y, propensity_train=propensity(x, t), general_params=options, **lengths)
     return from_draws(model.tau_hat_train.reshape(len(t), -1))
 
 

@@ -30,7 +30,7 @@ class KernelFunction:
 
     @staticmethod
     def build(basis: Basis, root: Tensor, raw_kernel: Tensor, seed: int) -> "KernelFunction":
-        """f from its weights' posterior root, with the rest of the prior as random Fourier features or a `Remainder`."""
+        """f from its weights' posterior root, with the rest of the prior in Fourier features or a `Remainder`."""
         if basis.kernel.general_terms:
             remainder = fit_remainder(basis, root, seed)
             return KernelFunction(basis, root, basis.anchors[:0], root.new_zeros(0), raw_kernel, remainder)
