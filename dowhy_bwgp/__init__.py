@@ -2,10 +2,10 @@
 
 from dowhy_bwgp import active_learning, datasets, recourse
 from dowhy_bwgp.columns.kinds import Bounded, Ordinal
+from dowhy_bwgp.graph.assignment import assign_causal_mechanisms
 from dowhy_bwgp.graph.fitting import fit
 from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
 from dowhy_bwgp.plots.mechanism import plot_mechanism
-from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 from dowhy_bwgp.queries.counterfactuals.api import counterfactual_distribution
 from dowhy_bwgp.queries.counterfactuals.distribution import CounterfactualDistribution
 from dowhy_bwgp.queries.diagnostics.api import Diagnostics, diagnose

@@ -5,6 +5,8 @@ by name. So a class can be moved or renamed freely, but a change of its fields n
 """
 
 from dataclasses import fields
+from itertools import groupby
+from operator import itemgetter
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -23,6 +25,8 @@ _CLASSES = {
     "Column": "columns.column:Column",
     "Component": "core.draws.component:Component",
     "Dictionary": "core.terms.dictionary:Dictionary",
+    "Effort": "active_learning.objective:Effort",
+    "Entry": "active_learning.records.ledger:Entry",
     "Experiment": "active_learning.candidates:Experiment",
     "FittedNode": "mechanisms.fitted_node:FittedNode",
     "GeneralTerm": "core.kernels.general_term:GeneralTerm",
@@ -31,18 +35,23 @@ _CLASSES = {
     "KernelFunction": "core.kernels.function:KernelFunction",
     "KernelSpec": "core.kernels.spec:KernelSpec",
     "LatentModel": "mechanisms.latent:LatentModel",
+    "LearnEffect": "active_learning.goals:LearnEffect",
     "Ledger": "active_learning.records.ledger:Ledger",
     "Link": "columns.links:Link",
+    "Maximize": "active_learning.goals:Maximize",
+    "Minimize": "active_learning.goals:Minimize",
     "Mixture": "core.draws.mixture:Mixture",
     "NetworkWarp": "core.warps.network:NetworkWarp",
     "Options": "mechanisms.options:Options",
     "Posterior": "core.posterior:Posterior",
+    "PriceList": "active_learning.records.terms:PriceList",
     "Remainder": "core.kernels.remainder:Remainder",
     "Schema": "columns.schema:Schema",
     "StationaryTerm": "core.kernels.matern:Matern",
     "StructuredWarp": "core.warps.structured:StructuredWarp",
     "Tails": "core.warps.tails:Tails",
     "TermFunction": "core.terms.function:TermFunction",
+    "Terms": "active_learning.records.terms:Terms",
     "Units": "core.observations:Units",
     "Yardstick": "active_learning.risk.yardstick:Yardstick",
 }
@@ -129,19 +138,43 @@ def _root_from_1(state: Plain) -> Plain:
 
 
 def _campaign_from_1(state: Plain) -> Plain:
-    values = dict(state["values"])
+    values, yardstick = state["values"], state["yardstick"]
     offered, pending = ([_record("Experiment", own) for own in state[name]] for name in ("offered", "pending"))
-    ledger = {"was_set": state["was_set"], "fingerprint": values.pop("fingerprint"), "history": tuple(state["history"])}
+    sizes = list(dict.fromkeys(own["rows"] for own in state["offered"]))
+    is_regular = [own["rows"] for own in state["offered"]] == sizes * (len(offered) // len(sizes))
+    price_list = _record("PriceList", {"sizes": sizes if is_regular else None, "prices": state["prices"]})
+    weights = dict.fromkeys(state["data"]["columns"], 0.0) | yardstick["weights"]
+    terms = {"goal": None, "domains": None, "weights": weights, "target": None, "tolerance": values["tolerance"]}
+    records = {
+        "price_list": price_list | {"offered": offered},
+        "effort": _record("Effort", {name: values[name] for name in ("exploration", "num_samples", "seed", "n_jobs")}),
+        "yardstick": _record("Yardstick", yardstick),
+    }
     refused = [
         [_encode(intervention), _encode(rows["other"]) if "other" in rows else {"frame": rows}]
         for intervention, rows in state["refused"]
     ]
-    return _encode_each(values | {"model": state["causal_model"], "prices": state["prices"]}) | {
-        "ledger": _record("Ledger", ledger) | {"data": {"frame": state["data"]}, "pending": pending},
-        "offered": offered,
-        "yardstick": _record("Yardstick", state["yardstick"]),
-        "refused": refused,
-    }
+    own = {"model": state["causal_model"], "budget": values["budget"], "fingerprint": values["fingerprint"]}
+    ledger = _ledger_from_1(state) | {"pending": pending}
+    return _encode_each(own) | {"terms": _record("Terms", terms) | records, "ledger": ledger, "refused": refused}
+
+
+def _ledger_from_1(state: Plain) -> Plain:
+    """Format 1 has all rows in one frame. The lines of a batch share their risks."""
+    data, history, entries = frame_from_plain(state["data"]), state["history"], list[Plain]()
+    start = len(data) - sum(line["rows"] for line in history)
+    first = {"first": data[:start], "first_set": state["was_set"][:start]}
+    for _, lines in groupby(history, itemgetter("risk_before", "risk")):
+        batch = len(entries) + 1
+        for line in lines:
+            figures = {name: line[name] for name in ("log_score", "coverage", "risk_before", "risk")}
+            own = {"step": len(entries) + 1, "batch": batch, "data": data[start : start + line["rows"]]}
+            experiment = {"intervention": line["intervention"], "rows": line["rows"], "setup_cost": line["cost"]}
+            entries.append(
+                _record("Entry", own | {"figures": figures}) | {"experiment": _record("Experiment", experiment)}
+            )
+            start += line["rows"]
+    return _record("Ledger", first) | {"entries": entries}
 
 
 def _kernel_from_1(kernel: Plain) -> Plain:

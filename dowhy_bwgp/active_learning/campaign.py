@@ -1,52 +1,66 @@
 """The loop of an experimenter: suggest, run, record, and again."""
 
-import copy
 import math
+import os
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial, wraps
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
+from dowhy.gcm.causal_models import CAUSAL_MECHANISM
 
 from dowhy_bwgp.active_learning.candidates import (
     Candidates,
-    Experiment,
     ExperimentCost,
     Sizes,
     list_candidates,
-    offer,
-    priced,
     read_candidates,
     read_pending,
 )
-from dowhy_bwgp.active_learning.choice import ExperimentChoice, affordable, check_options
-from dowhy_bwgp.active_learning.records.failures import all_given_up, failure_table, teaching_chances, warn_of_failures
-from dowhy_bwgp.active_learning.records.ledger import HISTORY_COLUMNS, Ledger
+from dowhy_bwgp.active_learning.choice import ExperimentChoice, affordable
+from dowhy_bwgp.active_learning.goals import (
+    Goal,
+    LearnEffect,
+    Maximize,
+    Minimize,
+    check_goal,
+    storable_goal,
+    subject_of,
+)
+from dowhy_bwgp.active_learning.objective import Effort
+from dowhy_bwgp.active_learning.records.assignment import first_ledger
+from dowhy_bwgp.active_learning.records.failures import all_given_up
+from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger, outdated
+from dowhy_bwgp.active_learning.records.progress import Progress
 from dowhy_bwgp.active_learning.records.refusals import collect_results, kept, storable_refusal
-from dowhy_bwgp.active_learning.records.rows import Tolerance, read_costs, read_rows, read_tolerances, score_rows
+from dowhy_bwgp.active_learning.records.rows import Tolerance, read_costs
 from dowhy_bwgp.active_learning.records.stored_model import (
     fingerprint,
     is_fitted_as_noted,
     model_from_stored,
     model_to_stored,
+    write_atomically,
 )
-from dowhy_bwgp.active_learning.risk.api import risks
-from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
-from dowhy_bwgp.checks import ArgumentTypeError, check_amount, require_causal_model
-from dowhy_bwgp.graph.fitting import fit, fit_nodes, read_intervened, training_rows
+from dowhy_bwgp.active_learning.records.surprises import far_settings
+from dowhy_bwgp.active_learning.records.terms import PriceList, Terms, plain_copy
+from dowhy_bwgp.active_learning.records.views import LentFrame, ListedCandidates
+from dowhy_bwgp.active_learning.regret import Regret
+from dowhy_bwgp.active_learning.risk.objective import MechanismRisk
+from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains
+from dowhy_bwgp.checks import ArgumentTypeError, check_amount, check_probability, require_causal_model
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
 from dowhy_bwgp.graph.rollback import all_or_nothing, lock_of
-from dowhy_bwgp.graph.tables import presented, read_frame, read_table
+from dowhy_bwgp.graph.tables import presented
 from dowhy_bwgp.graph.tasks import next_seed
 from dowhy_bwgp.storage import Plain, from_stored, to_stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_STORED = "ledger offered yardstick budget tolerance exploration num_samples n_jobs seed first_risk".split()  # noqa: SIM905
 _KEPT = "Nothing was recorded; the rows are kept in `campaign.refused`."
 
 
@@ -55,16 +69,16 @@ _T = TypeVar("_T")
 
 
 def _all_or_nothing(method: Callable[Concatenate["Campaign", _P], _T]) -> Callable[Concatenate["Campaign", _P], _T]:
-    """Keep other threads waiting, and put the model and the ledger back unless the method finishes."""
+    """Keep other threads waiting, and put the model and the campaign back unless the method finishes."""
 
     @wraps(method)
     def guarded(self: "Campaign", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         with lock_of(self._model):
-            ledger = self._ledger
+            before = self._progress
             try:
                 return all_or_nothing(self._model, partial(method, self, *args, **kwargs))
             except BaseException:
-                self._ledger = ledger
+                self._progress = before
                 raise
 
     return guarded
@@ -73,14 +87,14 @@ def _all_or_nothing(method: Callable[Concatenate["Campaign", _P], _T]) -> Callab
 class Campaign:
     """A series of experiments on one causal model, which is fitted now and refitted in place after each of them.
 
-    Π and α are fixed at the start, so that the history keeps one yardstick. A campaign survives ``pickle``,
-    ``joblib.dump`` and ``deepcopy`` with the same next suggestion. Functions are not stored, only the prices and sizes
-    that they gave the candidates. A call that is refused or interrupted leaves the campaign and the model as they were,
-    and threads that share a campaign take turns.
+    It is a log, from which all else follows, so any entry can be corrected or removed. It survives `save`, ``pickle``
+    and ``deepcopy`` with the same next suggestion. Cost and size functions are not stored, only what they gave the
+    candidates. A call that is refused or interrupted leaves the campaign and the model as they were, and threads that
+    share a campaign take turns.
 
     Args:
-        causal_model: A model with a mechanism on every node.
-        data: The rows at hand.
+        causal_model: The model. A node without a mechanism gets one, which is revised as rows come in.
+        data: The rows at hand, or None. Suggestions then fill the space until there are enough for a fit.
         candidates: The interventions on offer. These and the arguments not listed here are those of
             `suggest_interventions`.
         intervened: Which cells of ``data`` were set, as for `dowhy_bwgp.fit`.
@@ -95,9 +109,10 @@ class Campaign:
     def __init__(
         self,
         causal_model: ProbabilisticCausalModel,
-        data: pd.DataFrame,
+        data: pd.DataFrame | None,
         candidates: Candidates,
         *,
+        goal: Goal | None = None,
         intervened: pd.DataFrame | None = None,
         cost: ExperimentCost | None = None,
         domains: RiskDomains | None = None,
@@ -112,27 +127,22 @@ class Campaign:
         n_jobs: int | None = None,
     ) -> None:
         require_causal_model(causal_model)
-        check_options(exploration, num_samples, n_jobs)
-        self._budget = None if budget is None else check_amount("budget", budget)
-        self._model, self._exploration = causal_model, float(exploration)
-        self._num_samples, self._n_jobs = (None if count is None else int(count) for count in (num_samples, n_jobs))
+        check_goal(causal_model, goal)
+        effort = Effort(exploration, num_samples, 0, n_jobs)
+        self._model, self._budget = causal_model, None if budget is None else check_amount("budget", budget)
+        self._lent: LentFrame | None = None
         self.refused: list[tuple[Any, Any]] = []
-        data = read_table(data, "data")
-        candidates = list_candidates(causal_model, candidates)
+        listed = list_candidates(causal_model, candidates)
+        assigned = tuple(node for node, own in causal_model.graph.nodes.items() if CAUSAL_MECHANISM not in own)
+        domains, weights, tolerance = map(plain_copy, (domains, weights, tolerance))
 
         def begin() -> None:
-            # Only a fit tells the kinds of columns whose mechanisms were set by hand.
-            fit(causal_model, data, intervened=intervened, n_jobs=n_jobs)
-            interventions = read_candidates(causal_model, candidates)
-            self._offered = tuple(offer(interventions, rows, cost, row_cost))
-            self._prices: tuple[ExperimentCost | None, ExperimentCost] | None = (cost, row_cost)
-            frame = read_frame(causal_model, data, argument="data", allow_missing=True).reset_index(drop=True)
-            masks = read_intervened(causal_model, data, intervened)
-            self._ledger = Ledger(frame, np.column_stack([masks[node] for node in frame]), fingerprint(causal_model))
-            self._tolerance = read_tolerances(causal_model, tolerance, frame, interventions)
-            self._yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-            self._first_risk = float(self.risk().sum())
-            self._seed = next_seed()
+            ledger = first_ledger(causal_model, data, intervened, assigned, listed, n_jobs)
+            price_list = PriceList.of(read_candidates(causal_model, listed), rows, cost, row_cost)
+            seeded = replace(effort, seed=next_seed())
+            terms = Terms(price_list, goal, domains, weights, target, tolerance, seeded, assigned)
+            self._progress = Progress(causal_model, terms, ledger, fingerprint(causal_model))
+            self._progress.check()
 
         with lock_of(causal_model):
             all_or_nothing(causal_model, begin)
@@ -143,7 +153,7 @@ class Campaign:
 
         Each node's gain is scaled by the chance that a row will hold it, judged from the runs that have failed. The
         lowest of these is the ``success_chance``, which is 0 where the campaign has given up. The answer stays the same
-        until something is recorded, started or cancelled.
+        until the campaign changes. Until there is a fit, ``.attrs["method"]`` is ``"space filling"``.
         """
         return self._choice().suggest(batch_size, self.remaining, "auto")
 
@@ -158,68 +168,153 @@ class Campaign:
         return self._choice().run_sheet(min(limits))
 
     @_all_or_nothing
+    def best(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the leading candidates for a `Maximize` or `Minimize` goal, best first.
+
+        Each has its ``intervention``, the goal's expected value as a ``mean`` from ``lower`` to ``upper``, and the
+        ``probability_best``. Under bounds it also has a ``probability_feasible``, which counts in the order.
+        """
+        self._check_lent()
+        if not isinstance(self.goal, Maximize | Minimize):
+            raise ValueError(f"best() needs a goal of Maximize or Minimize, but `campaign.goal` is {self.goal}.")
+        objective = self._fitted().objective
+        assert isinstance(objective, Regret)
+        return objective.table(check_probability("level", level))
+
+    @_all_or_nothing
     def start(self, intervention: Mapping[Any, Any], rows: int | None = None, *, cost: float | None = None) -> None:
         """Mark an experiment as running: suggestions count on its rows, and its cost is held back from the budget."""
-        (running,) = read_pending(self.causal_model, [(intervention, rows)], self._offered)
-        started = self._priced(running.intervention, running.rows, cost)
-        self._ledger = replace(self._ledger, pending=(*self._ledger.pending, started))
+        (running,) = read_pending(self.causal_model, [(intervention, rows)], self._price_list.offered)
+        started = self._price_list.priced(running.intervention, running.rows, cost)
+        self._progress = self._progress.noting(replace(self._ledger, pending=(*self._ledger.pending, started)))
 
     @_all_or_nothing
     def cancel(self, intervention: Mapping[Any, Any]) -> None:
         """Forget a running experiment."""
         checked = InterventionReader(self.causal_model)(intervention)
-        self._ledger, cancelled = self._ledger.without_pending(checked)
+        ledger, cancelled = self._ledger.without_pending(checked)
         if cancelled is None:
             raise ValueError(f"{checked} is not pending. The pending experiments are {self.pending}.")
+        self._progress = self._progress.noting(ledger)
 
     def record(self, intervention: Mapping[Any, Any], rows: pd.DataFrame, *, cost: float | None = None) -> None:
         """Learn from the rows of one experiment, starting from the present fit.
 
         If the rows do not match the intervention, or anything else fails, the campaign and its model stay as they
-        were, and the rows are kept in ``refused``. Record a run that failed with its outcomes missing: it is paid for,
-        a warning says so, and suggestions keep away from where runs fail.
+        were, and the rows are kept in ``refused``. A setting far outside the candidates, and an outcome far from what
+        the model expected, are recorded with a warning.
 
         Args:
             intervention: What was set. It need not be one of the candidates.
-            rows: The measurements. The column of a node that was set to one value may be left out.
+            rows: The measurements. Leave out the column of a node that was not measured, or that was set to one
+                value. An outcome that is there but missing counts as a failure.
             cost: What the experiment really cost, if not its listed price.
         """
-        self.record_batch([(intervention, rows)], costs=[cost])
+        self._record([(intervention, rows)], [cost])
 
     def record_batch(
         self, results: Iterable[tuple[Mapping[Any, Any], pd.DataFrame]], *, costs: Iterable[float | None] | None = None
     ) -> None:
         """`record` several ``(intervention, rows)`` pairs with one refit: either all of them, or none."""
-        entries: list[Any] = []
-        try:
-            # A generator may run the experiments as it goes, so it is read before other threads are made to wait.
-            collect_results(results, entries)
-            self._learn(entries, read_costs(costs, len(entries)))
-        except BaseException as error:
-            self.refused.extend([kept(entry) for entry in entries])
-            if type(error) in (ValueError, TypeError, ArgumentTypeError):
-                raise type(error)(f"{error} {_KEPT}") from error
-            raise
+        self._record(results, costs)
+
+    @_all_or_nothing
+    def record_failure(self, intervention: Mapping[Any, Any], *, cost: float | None = None) -> None:
+        """Note a run that gave no rows, so that suggestions keep away from where runs fail.
+
+        It is paid for at its listed price, unless there is a ``cost``, which may be 0.
+        """
+        progress = self._current()
+        checked = InterventionReader(self._model)(intervention, allow_new_labels=True)
+        ledger, started = self._ledger.without_pending(checked)
+        experiment = started if started and cost is None else self._price_list.priced(checked, None, cost)
+        entry = Entry(ledger.next_step, ledger.next_step, experiment, ledger.first[:0])
+        self._progress = progress.noting(ledger).after([entry])
+
+    def correct(
+        self,
+        experiment: int,
+        rows: pd.DataFrame | None = None,
+        *,
+        intervention: Mapping[Any, Any] | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """Replace the rows, the intervention or the cost of the ``experiment`` with this label in `history`.
+
+        The model is fitted afresh, so it keeps no trace of what was wrong.
+        """
+        if rows is None and intervention is None and cost is None:
+            raise ValueError("There is nothing to correct. Pass the right rows, intervention or cost.")
+        for message in self._correct(experiment, rows, intervention, cost):
+            warnings.warn(message, stacklevel=2)
+
+    @_all_or_nothing
+    def remove(self, experiment: int) -> pd.DataFrame:
+        """Take out the ``experiment`` with this label in `history`, with its cost, and return its rows."""
+        entry = self._ledger.entry(experiment)
+        rows = presented(self._model, entry.data.copy())
+        self._progress = Progress(self._model, self._terms, self._ledger.edited(entry, None)).fitted()
+        return rows
+
+    @_all_or_nothing
+    def offer(
+        self,
+        candidates: Candidates,
+        *,
+        cost: ExperimentCost | None = None,
+        rows: Sizes = 1,
+        row_cost: ExperimentCost = 0.0,
+    ) -> None:
+        """Replace the candidates along with their prices and sizes. Assigning to `candidates` keeps those rules."""
+        self._offer(candidates, lambda checked: PriceList.of(checked, rows, cost, row_cost))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the campaign for ``joblib.load``. A crash leaves either the old file or the new one, whole."""
+        with lock_of(self._model):
+            write_atomically(self, path)
 
     @_all_or_nothing
     def risk(self) -> pd.Series:
         """Return `expected_risk` for the model as it is now, by the campaign's yardstick."""
-        return risks(self.causal_model, self._yardstick, self._exploration)
+        return MechanismRisk(self._model, self._fitted().yardstick, self._terms.effort).by_node()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Plot the expected risk against the spend, and mark the experiments that failed or came as a surprise."""
+        """Plot the goal's estimate, or else the risk, against the spend, and mark failures and surprises."""
         from dowhy_bwgp.plots.campaign import plot_campaign
 
         with lock_of(self._model):
             history, failed_steps = self.history, self.failures.index
-        return plot_campaign(self._first_risk, history, failed_steps, ax)
+            first_risk = history["risk_before"].iloc[0] if len(history) else self._current().standing["risk"]
+        return plot_campaign(first_risk, history, failed_steps, subject_of(self.goal), ax)
 
     @property
     def causal_model(self) -> ProbabilisticCausalModel:
         """The model, fitted to all rows so far. If something else has fitted it since, it is first fitted again."""
-        if not is_fitted_as_noted(self._model, self._ledger.fingerprint):
-            self._fit_again()
-        return self._model
+        return self._current().model
+
+    @property
+    def goal(self) -> Goal | None:
+        """What the experiments are for. It can be changed, and the history's figures then follow."""
+        return self._terms.goal
+
+    @goal.setter
+    @_all_or_nothing
+    def goal(self, goal: Goal | None) -> None:
+        check_goal(self._model, goal)
+        noted, ledger = self._current().fingerprint, replace(self._ledger, entries=outdated(self._ledger.entries))
+        if goal != self.goal:
+            self._progress = Progress(self._model, replace(self._terms, goal=goal), ledger, noted)
+            self._progress.check()
+
+    @property
+    def candidates(self) -> list[Intervention]:
+        """The interventions on offer. Assign others to replace them."""
+        return ListedCandidates(map(dict, self._price_list.candidates))
+
+    @candidates.setter
+    @_all_or_nothing
+    def candidates(self, candidates: Candidates) -> None:
+        self._offer(candidates, self._price_list.with_candidates)
 
     @property
     def budget(self) -> float | None:
@@ -231,46 +326,58 @@ class Campaign:
         self._budget = None if budget in (None, math.inf) else check_amount("budget", budget, allow_zero=True)
 
     @property
-    def tolerance(self) -> dict[Hashable, float]:
+    def tolerance(self) -> Mapping[Hashable, float]:
         """The tolerance of each numeric node. Assign one number for all, or a mapping for the nodes to change."""
-        return self._tolerance
+        return MappingProxyType(self._progress.tolerances())
 
     @tolerance.setter
+    @_all_or_nothing
     def tolerance(self, tolerance: Tolerance) -> None:
-        with lock_of(self._model):
-            given = {**self._tolerance, **tolerance} if isinstance(tolerance, Mapping) else tolerance
-            interventions = [experiment.intervention for experiment in self._offered]
-            self._tolerance = read_tolerances(self._model, given, self._ledger.data, interventions)
+        earlier = {} if self._terms.tolerance is None else self._terms.tolerance
+        if isinstance(tolerance, Mapping):
+            tolerance = {**(earlier if isinstance(earlier, Mapping) else self.tolerance), **tolerance}
+        self._progress = Progress(
+            self._model, replace(self._terms, tolerance=tolerance), self._ledger, self._progress.fingerprint
+        )
+        self._progress.tolerances()
 
     @property
+    @_all_or_nothing
     def history(self) -> pd.DataFrame:
         """A line for each recorded experiment.
 
         It holds the ``intervention``, its ``rows`` and ``cost``, and the running ``spend``. ``log_score`` (the log
         density of a row) and ``coverage`` (of the 90% intervals) tell how well the rows were predicted before they
-        were learnt. ``risk_before`` and ``risk`` are the total risks on either side of the refit.
+        were learnt. ``risk_before`` and ``risk`` are the goal's risks on either side of the refit. Under a goal,
+        ``estimate``, ``lower`` and ``upper`` give the best candidate's value, or the effect, with its 95% interval.
+
+        After an edit, the next call takes one refit for each step from that one on.
         """
-        lines = copy.deepcopy(list(self._ledger.history))
-        return pd.DataFrame(lines, index=pd.RangeIndex(1, len(lines) + 1, name="step"), columns=HISTORY_COLUMNS)
+        if any(entry.figures is None for entry in self._ledger.entries):
+            self._progress = (progress := self._current()).noting(progress.replayed())
+        return self._ledger.history()
 
     @property
     def failures(self) -> pd.DataFrame:
-        """The steps of `history` with rows that lack an outcome.
+        """The steps of `history` that gave no rows, or rows that lack an outcome.
 
         Each has its ``intervention``, ``rows``, ``failed_rows`` and ``cost``, and the nodes left ``untaught`` by those
-        rows because their own value or a parent's is missing. Only nodes that carry risk count.
+        rows because their own value or a parent's is missing. Only nodes that carry risk count, and
+        under a goal only its node's own value.
         """
-        return failure_table(self._model, self._ledger, list(self._yardstick.weights))
+        return self._progress.failures.table()
 
     @property
     def data(self) -> pd.DataFrame:
-        """The graph's columns of all rows so far, in the order of their arrival."""
-        return presented(self._model, self._ledger.data.copy())
+        """The graph's columns of all rows so far, in the order of their arrival. It is read-only."""
+        self._check_lent()
+        self._lent = lent = LentFrame(presented(self._model, self._ledger.data))
+        return lent.frame
 
     @property
     def intervened(self) -> pd.DataFrame:
         """Which cells of `data` were set."""
-        return self._ledger.intervened
+        return self._ledger.intervened.copy()
 
     @property
     def pending(self) -> list[tuple[Intervention, int]]:
@@ -288,82 +395,121 @@ class Campaign:
         return self._ledger.remaining(self._budget)
 
     @property
+    @_all_or_nothing
     def finished(self) -> bool:
-        """Whether the budget no longer allows any experiment, or the campaign has given up on all that it allows."""
-        ledger = self._ledger
-        remaining = ledger.remaining(self._budget)
-        within = affordable(self._offered, math.inf if remaining is None else remaining)
-        return not within or all_given_up(teaching_chances(self._model, ledger, list(self._yardstick.weights), within))
+        """Whether the budget allows no experiment that has not been given up, or an effect is as narrow as wanted."""
+        remaining, goal = self.remaining, self.goal
+        within = affordable(self._price_list.offered, math.inf if remaining is None else remaining)
+        if not within or all_given_up(self._progress.failures.chances(within)):
+            return True
+        if isinstance(goal, LearnEffect) and goal.width and "upper" in (standing := self._current().standing):
+            return bool(standing["upper"] - standing["lower"] <= goal.width)
+        return False
 
     def __repr__(self) -> str:
-        ledger, budget = self._ledger, "" if self._budget is None else f" of {self._budget:g}"
-        failed = f"{num_failed} with failed rows, " if (num_failed := len(self.failures)) else ""
+        progress, budget = self._progress, "" if self._budget is None else f" of {self._budget:g}"
+        ledger, goal = progress.ledger, "" if self.goal is None else f"{self.goal}, "
+        failed = f"{num_failed} with failed rows, " if (num_failed := len(progress.failures.table())) else ""
+        waiting = f", filling the space: {progress.wait()}" if progress.lacking else ""
         return (
-            f"Campaign({len(ledger.data)} rows, {len(ledger.history)} experiment(s) recorded, {failed}"
-            f"{len(ledger.pending)} pending, {ledger.spent:g}{budget} spent)"
+            f"Campaign({goal}{len(ledger.data)} rows, {len(ledger.entries)} experiment(s) recorded, {failed}"
+            f"{len(ledger.pending)} pending, {ledger.spent:g}{budget} spent{waiting})"
         )
 
     def __getstate__(self) -> Plain:
         with lock_of(self._model):
             return to_stored(
-                **{name: getattr(self, f"_{name}") for name in _STORED},
                 model=model_to_stored(self._model),
-                prices=None if any(map(callable, self._prices or ())) else self._prices,
+                terms=replace(self._terms, price_list=self._price_list.storable(), goal=storable_goal(self.goal)),
+                ledger=self._ledger,
+                fingerprint=self._progress.fingerprint,
+                budget=self._budget,
                 refused=tuple(map(storable_refusal, list(self.refused))),
             )
 
     def __setstate__(self, state: Plain) -> None:
         parts = from_stored(state, "campaign")
-        vars(self).update({f"_{name}": parts[name] for name in _STORED})
-        self._model, self._prices = model_from_stored(parts["model"]), parts["prices"]
+        self._model, self._budget, self._lent = model_from_stored(parts["model"]), parts["budget"], None
+        self._progress = Progress(self._model, parts["terms"], parts["ledger"], parts["fingerprint"])
         self.refused = list(parts["refused"])
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._progress.ledger
+
+    @property
+    def _terms(self) -> Terms:
+        return self._progress.terms
+
+    @property
+    def _price_list(self) -> PriceList:
+        return self._terms.price_list
+
+    def _current(self) -> Progress:
+        if not is_fitted_as_noted(self._model, self._progress.fingerprint):
+            self._fit_again()
+        return self._progress
+
+    def _fitted(self) -> Progress:
+        if (progress := self._current()).lacking:
+            raise RuntimeError(f"The campaign has too few rows for a fit, and is filling the space: {progress.wait()}.")
+        return progress
 
     @_all_or_nothing
     def _fit_again(self) -> None:
         # The other fit may have been that of a thread halfway through recording.
-        ledger = self._ledger
-        if not is_fitted_as_noted(self._model, ledger.fingerprint):
-            fit(self._model, ledger.data, intervened=ledger.intervened, n_jobs=self._n_jobs)
-            self._ledger = replace(ledger, fingerprint=fingerprint(self._model))
+        if not is_fitted_as_noted(self._model, self._progress.fingerprint):
+            self._progress = self._progress.fitted()
+
+    def _check_lent(self) -> None:
+        lent, self._lent = self._lent, None
+        if lent:
+            lent.check()
 
     def _choice(self) -> ExperimentChoice:
-        model, ledger = self.causal_model, self._ledger
-        seed = (self._seed + len(ledger.history)) % 2**31
-        options = self._exploration, self._num_samples, seed, self._n_jobs
-        chances = partial(teaching_chances, model, ledger, list(self._yardstick.weights))
-        return ExperimentChoice(model, self._yardstick, self._offered, ledger.pending, *options, chances)
+        self._check_lent()
+        return self._current().choice()
 
-    def _priced(self, intervention: Intervention, rows: int, cost: float | None) -> Experiment:
-        if cost is not None:
-            return Experiment(intervention, rows, check_amount("cost", cost, allow_zero=True))
-        for experiment in self._offered:
-            if experiment.intervention == intervention:
-                return replace(experiment, rows=rows)
-        if self._prices is None:
-            raise ValueError(
-                f"{intervention} is not a candidate, and a stored campaign keeps no cost function. Pass its `cost`."
-            )
-        return priced(intervention, rows, *self._prices)
+    def _offer(self, candidates: Candidates, price: Callable[[list[Intervention]], PriceList]) -> None:
+        self._progress = self._current().offering(list_candidates(self._model, candidates), price)
+        self._progress.check()
+
+    def _record(self, results: Any, costs: Any) -> None:
+        entries: list[Any] = []
+        try:
+            # A generator may run the experiments as it goes, so it is read before other threads are made to wait.
+            collect_results(results, entries)
+            news = self._learn(entries, read_costs(costs, len(entries)))
+        except BaseException as error:
+            self.refused.extend([kept(entry) for entry in entries])
+            if type(error) in (ValueError, TypeError, ArgumentTypeError):
+                raise type(error)(f"{error} {_KEPT}") from error
+            raise
+        # Only now, so that a filter which raises cannot undo the recording.
+        for message in news:
+            warnings.warn(message, stacklevel=3)
 
     @_all_or_nothing
-    def _learn(self, results: list[tuple[Mapping[Any, Any], pd.DataFrame]], costs: list[float | None]) -> None:
-        model = self.causal_model
-        ledger = before = self._ledger
+    def _learn(self, results: list[tuple[Mapping[Any, Any], pd.DataFrame]], costs: list[float | None]) -> list[str]:
+        progress = self._current()
+        ledger, entries = progress.ledger, list[Entry]()
         for (given, rows), cost in zip(results, costs, strict=True):
-            intervention = InterventionReader(model)(given, allow_new_labels=True)
-            frame = read_rows(model, intervention, rows, self._tolerance)
+            intervention, frame, unmeasured = progress.read(given, rows)
             ledger, started = ledger.without_pending(intervention)
             if started is None or cost is not None:
-                started = self._priced(intervention, len(frame), cost)
-            ledger = ledger.with_rows(replace(started, rows=len(frame)), frame, *score_rows(model, intervention, frame))
-        taught = [
-            node
-            for node, mask in zip(ledger.data.columns, ledger.was_set.T, strict=True)
-            if training_rows(model, node, ledger.data, mask)[len(before.data) :].any()
-        ]
-        if taught:
-            fit_nodes(model, ledger.data, ledger.intervened, self._n_jobs, refitted=taught)
-        risk_before = before.history[-1]["risk"] if before.history else self._first_risk
-        ledger = ledger.with_risks(risk_before, float(risks(model, self._yardstick, self._exploration).sum()))
-        warn_of_failures(model, ledger, list(self._yardstick.weights), self._offered, after_step=len(before.history))
-        self._ledger = replace(ledger, fingerprint=fingerprint(model))
+                started = self._price_list.priced(intervention, len(frame), cost)
+            step = ledger.next_step + len(entries)
+            entries.append(Entry(step, ledger.next_step, replace(started, rows=len(frame)), frame, unmeasured))
+        news = progress.surprises(entries)
+        self._progress = progress.noting(ledger).after(entries)
+        return news + self._progress.failures.news(entries, self._price_list.offered)
+
+    @_all_or_nothing
+    def _correct(
+        self, step: int, rows: pd.DataFrame | None, given: Mapping[Any, Any] | None, cost: float | None
+    ) -> list[str]:
+        old = self._ledger.entry(step)
+        new = self._current().corrected(old, rows, given, cost)
+        self._progress = Progress(self._model, self._terms, self._ledger.edited(old, new)).fitted()
+        offered, candidates = self._price_list.offered, self._price_list.candidates
+        return [*far_settings(new, candidates), *self._progress.failures.news([new], offered)]

@@ -1,5 +1,6 @@
 """The experiments on offer: what each one sets, how many rows it takes, and what it costs."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice, pairwise, product
@@ -8,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
+from scipy.stats import qmc
 
 from dowhy_bwgp.checks import (
     ArgumentTypeError,
@@ -47,28 +49,44 @@ class Experiment:
 def make_candidates(
     settings: Mapping[Any, tuple[float, float] | Iterable[Any]],
     *,
-    steps: int = 10,
+    steps: int | None = None,
     max_nodes: int = 1,
     as_ranges: bool = False,
-    observe: bool = True,
+    observe: bool | None = None,
+    together: bool = False,
+    num_candidates: int | None = None,
 ) -> list[Intervention]:
     """List the interventions that some controls allow.
 
     Args:
         settings: For each node that can be set, a ``(low, high)`` tuple, or a list of its levels.
-        steps: How many evenly spaced values a tuple gives, both ends included.
+        steps: How many evenly spaced values a tuple gives, both ends included; by default 10.
         max_nodes: How many nodes one experiment may set.
         as_ranges: Cut each tuple into ``steps`` adjoining ranges, from which the experiment draws, instead.
-        observe: Whether to offer ``{}``, which sets nothing.
+        observe: Whether to offer ``{}``, which sets nothing. By default yes, unless all nodes are set together.
+        together: Whether each candidate sets every node.
+        num_candidates: Spread this many over the whole space, each setting every node, in place of a grid. A tuple
+            then gives any value, unless there are ``steps``. A grid with no more points is listed whole.
 
     Returns:
         Every combination, up to a limit of 100,000.
     """
     require_mapping(settings, "settings", "from nodes to a (low, high) tuple or a list of levels")
+    together, is_free = together or num_candidates is not None, steps is None and not as_ranges
+    steps, observe = 10 if steps is None else steps, not together if observe is None else observe
     check_count("steps", steps, 1 if as_ranges else 2, MAX_CANDIDATES)
     check_count("max_nodes", max_nodes, 1)
     max_nodes = min(max_nodes, len(settings))
     options = {node: _options(node, setting, steps, as_ranges) for node, setting in settings.items()}
+    if together:
+        size = math.prod(map(len, options.values()))
+        idle = [Intervention()] * observe
+        if num_candidates is not None:
+            count = check_count("num_candidates", num_candidates, 1, MAX_CANDIDATES)
+            if count < size or (is_free and any(isinstance(own, tuple) for own in settings.values())):
+                return idle + _fill_space(settings, options, count, is_free)
+        _require_few(size)
+        return idle + [dict(zip(options, values, strict=True)) for values in product(*options.values())]
     totals = [1] + [0] * max_nodes  # By the number of nodes set.
     for values in options.values():
         totals = [1] + [totals[size] + totals[size - 1] * len(values) for size in range(1, max_nodes + 1)]
@@ -178,5 +196,25 @@ def _require_few(number: int) -> None:
     if number > MAX_CANDIDATES:
         raise ValueError(
             f"That makes {number:,} candidates, but the limit is {MAX_CANDIDATES:,}. Use fewer values, fewer nodes "
-            "in one experiment, or ranges."
+            "in one experiment, ranges, or num_candidates."
         )
+
+
+def setting_key(intervention: Intervention) -> frozenset[Any]:
+    """Return what equal interventions share, for sets and dicts of them."""
+    return frozenset(intervention.items())
+
+
+def _fill_space(
+    settings: Mapping[Any, Any], options: dict[Any, list[Any]], count: int, is_free: bool
+) -> list[Intervention]:
+    """Settings of all nodes at the points of a scrambled Halton sequence. If ``is_free``, a range gives any value."""
+    columns = []
+    for (node, setting), uniforms in zip(
+        settings.items(), qmc.Halton(len(settings), seed=0).random(count).T, strict=True
+    ):
+        if is_free and isinstance(setting, tuple):
+            columns.append((setting[0] + uniforms * (setting[1] - setting[0])).tolist())
+        else:
+            columns.append([options[node][int(place)] for place in uniforms * len(options[node])])
+    return [dict(zip(settings, values, strict=True)) for values in dict.fromkeys(zip(*columns, strict=True))]

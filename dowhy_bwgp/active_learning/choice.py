@@ -1,4 +1,4 @@
-"""Ranking experiments, and choosing several in turn, once the input is checked and the yardstick is fixed."""
+"""Ranking experiments, and choosing several in turn, once the input is checked and the objective is fixed."""
 
 import math
 import warnings
@@ -11,17 +11,21 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.active_learning.candidates import Experiment
+from dowhy_bwgp.active_learning.effect_variance import EffectVariance
+from dowhy_bwgp.active_learning.goals import Goal, LearnEffect
+from dowhy_bwgp.active_learning.objective import Effort, Forecast, Gains, Objective
 from dowhy_bwgp.active_learning.records.failures import all_given_up
+from dowhy_bwgp.active_learning.regret import Regret
 from dowhy_bwgp.active_learning.risk.dynamic_programming import gains_by_dynamic_programming, obstacle
-from dowhy_bwgp.active_learning.risk.sampling import Forecast, Gains
+from dowhy_bwgp.active_learning.risk.objective import MechanismRisk
 from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
+from dowhy_bwgp.active_learning.space_filling import SpaceFilling
 from dowhy_bwgp.arrays import Floats
-from dowhy_bwgp.checks import check_amount, check_count, check_n_jobs
+from dowhy_bwgp.checks import check_count
 
 Method = Literal["auto", "sampling", "dynamic_programming"]
 
 MAX_STEPS = 1000
-_MAX_SAMPLES = 4096
 _SMALLEST_SHARE = 0.01
 # Three experiments at 0.1 fit a budget of 0.3, although their sum in floating point is larger.
 _BUDGET_SLACK = 1 + 1e-9
@@ -31,22 +35,15 @@ _BUDGET_SLACK = 1 + 1e-9
 class ExperimentChoice:
     """A choice to be made among ``experiments``, while the ``pending`` ones are still running.
 
-    ``chances`` gives, for some experiments, the chance that a row teaches each node of the yardstick, with NaN where
+    ``chances`` gives, for some experiments, the chance that a row teaches each node of the objective, with NaN where
     the node is set. Without it every run is taken to succeed.
     """
 
     causal_model: ProbabilisticCausalModel
-    yardstick: Yardstick
+    objective: Objective
     experiments: Sequence[Experiment]
     pending: Sequence[Experiment]
-    exploration: float
-    num_samples: int | None
-    seed: int
-    n_jobs: int | None
     chances: Callable[[Sequence[Experiment]], Floats] | None = None
-
-    def __post_init__(self) -> None:
-        check_options(self.exploration, self.num_samples, self.n_jobs)
 
     def suggest(self, batch_size: int | None, budget: float | None, method: Method) -> pd.DataFrame:
         """Return the table that `suggest_interventions` describes."""
@@ -56,10 +53,12 @@ class ExperimentChoice:
         experiments = self._affordable(funds)
         if batch_size is not None:
             check_count("batch_size", batch_size, 1, MAX_STEPS)
-        if self.pending or (batch_size or 1) > 1:
-            reason: str | None = "a batch or a pending experiment makes the gains depend on one another"
+        if not isinstance(self.objective, MechanismRisk):
+            reason: str | None = "it serves only the default goal of a fitted model"
+        elif self.pending or (batch_size or 1) > 1:
+            reason = "a batch or a pending experiment makes the gains depend on one another"
         else:
-            reason = obstacle(self.causal_model, self.yardstick, experiments)
+            reason = obstacle(self.objective, experiments)
         if method == "dynamic_programming" and reason:
             raise ValueError(f"Dynamic programming cannot be used, because {reason}. Use method='sampling'.")
 
@@ -69,16 +68,16 @@ class ExperimentChoice:
             chosen, gains, _ = self._choose(experiments, chances, batch_size, funds, repeat=False)
             table = self._table([experiments[index] for index in chosen], gains, chances[chosen])
         else:
-            if method == "sampling":
-                gains = self._forecast(experiments, 0).gains()
+            if method == "dynamic_programming" and isinstance(self.objective, MechanismRisk):
+                gains = gains_by_dynamic_programming(self.objective, experiments)
             else:
-                gains = gains_by_dynamic_programming(self.causal_model, self.yardstick, experiments, self.exploration)
+                gains = self._forecast(experiments, 0).gains()
             table = self._table(experiments, gains.discounted(chances), chances)
             table = table.sort_values(["gain_per_cost", "success_chance"], ascending=False, kind="stable")
             table = table.iloc[:batch_size].reset_index(drop=True)
         if self.chances is None:
             table = table.drop(columns="success_chance")
-        table.attrs["method"] = method
+        table.attrs["method"] = "space filling" if isinstance(self.objective, SpaceFilling) else method
         return table
 
     def run_sheet(self, budget: float) -> pd.DataFrame:
@@ -86,7 +85,7 @@ class ExperimentChoice:
         offered = self._affordable(budget)
         if budget / max(experiment.cost for experiment in offered) > MAX_STEPS:
             raise _too_long(budget)
-        chosen, _, risks = self._choose(offered, self._chances(offered), MAX_STEPS + 1, budget, repeat=True)
+        chosen, _, forecasts = self._choose(offered, self._chances(offered), MAX_STEPS + 1, budget, repeat=True)
         experiments = [offered[index] for index in chosen]
         if len(experiments) > MAX_STEPS:
             raise _too_long(budget)
@@ -95,8 +94,8 @@ class ExperimentChoice:
             "rows": [experiment.rows for experiment in experiments],
             "cost": costs,
             "total_cost": np.cumsum(costs),
-            "forecast_risk": risks @ list(self.yardstick.weights.values()),
-            **{f"{node}_error": errors for node, errors in zip(self.yardstick.weights, np.sqrt(risks.T), strict=True)},
+            # More rows never raise the expected risk; only an ensemble's sampling error does.
+            **{name: column.to_numpy() for name, column in pd.DataFrame(forecasts).cummin().items()},
             "intervention": [dict(experiment.intervention) for experiment in experiments],
         }
         controls = {node for experiment in self.experiments for node in experiment.intervention}
@@ -120,7 +119,7 @@ class ExperimentChoice:
 
     def _chances(self, experiments: Sequence[Experiment]) -> Floats:
         if self.chances is None:
-            return np.ones((len(experiments), len(self.yardstick.weights)))
+            return np.ones((len(experiments), len(self.objective.nodes)))
         chances = self.chances(experiments)
         if all_given_up(chances):
             warnings.warn(
@@ -131,30 +130,21 @@ class ExperimentChoice:
         return np.nan_to_num(chances, nan=1.0)
 
     def _forecast(self, experiments: Sequence[Experiment], steps: int) -> Forecast:
-        forecast = Forecast(
-            self.causal_model,
-            self.yardstick,
-            experiments,
-            [*self.pending, *(experiments if steps else [])],
-            num_commits=len(self.pending) + steps,
-            exploration=self.exploration,
-            num_samples=self.num_samples,
-            seed=self.seed,
-            n_jobs=self.n_jobs,
-        )
+        upcoming = [*self.pending, *(experiments if steps else [])]
+        forecast = self.objective.forecast(experiments, upcoming, len(self.pending) + steps)
         for experiment in self.pending:
             forecast.commit(experiment)
         return forecast
 
     def _choose(
         self, experiments: list[Experiment], chances: Floats, steps: int, funds: float, repeat: bool
-    ) -> tuple[list[int], Gains, Floats]:
-        """Take the best gain per cost again and again. Return the positions, their gains, and the risks after each."""
+    ) -> tuple[list[int], Gains, list[dict[str, float]]]:
+        """Take the best gain per cost again and again. Return the positions, the gains and the figures after each."""
         costs = np.array([experiment.cost for experiment in experiments])
         forecast = self._forecast(experiments, math.ceil(min(steps, funds / costs.min())))
         allowed, funds = np.ones(len(experiments), dtype=bool), funds * _BUDGET_SLACK
         chosen: list[int] = []
-        by_node, errors, risks = [], [], []
+        by_node, errors, figures = [], [], []
         while len(chosen) < steps and (allowed := allowed & (costs <= funds)).any():
             gains = forecast.gains().discounted(chances)
             best = int(np.argmax(np.where(allowed, gains.by_node.sum(axis=1) / costs, -1)))
@@ -164,12 +154,11 @@ class ExperimentChoice:
             chosen.append(best)
             by_node.append(gains.by_node[best])
             errors.append(gains.standard_error[best])
-            risks.append(forecast.risks())
+            figures.append(forecast.figures() if repeat else {})
             funds -= costs[best]
             if not repeat:
                 allowed &= [experiment.intervention != experiments[best].intervention for experiment in experiments]
-        # More rows never raise the expected risk; only an ensemble's sampling error does.
-        return chosen, Gains(np.array(by_node), np.array(errors)), np.minimum.accumulate(risks)
+        return chosen, Gains(np.array(by_node), np.array(errors)), figures
 
     def _table(self, experiments: Sequence[Experiment], gains: Gains, chances: Floats) -> pd.DataFrame:
         reductions, costs = gains.by_node.sum(axis=1), np.array([experiment.cost for experiment in experiments])
@@ -187,7 +176,7 @@ class ExperimentChoice:
         )
 
     def _shares(self, by_node: Floats) -> dict[Hashable, float]:
-        nodes, shares = list(self.yardstick.weights), by_node / (by_node.sum() or 1.0)
+        nodes, shares = list(self.objective.nodes), by_node / (by_node.sum() or 1.0)
         order = np.argsort(-shares, kind="stable")
         return {nodes[index]: round(float(shares[index]), 2) for index in order if shares[index] >= _SMALLEST_SHARE}
 
@@ -197,16 +186,23 @@ def affordable(experiments: Sequence[Experiment], funds: float) -> list[Experime
     return [experiment for experiment in experiments if experiment.cost <= funds * _BUDGET_SLACK]
 
 
-def check_options(exploration: float, num_samples: int | None, n_jobs: int | None) -> None:
-    """Refuse options that no design can use."""
-    check_amount("exploration", exploration, allow_zero=True)
-    if num_samples is not None:
-        check_count("num_samples", num_samples, 2, _MAX_SAMPLES)
-    check_n_jobs(n_jobs)
-
-
 def _too_long(budget: float) -> ValueError:
     return ValueError(
         f"A budget of {budget:g} buys more than {MAX_STEPS:,} experiments, which is the limit of one plan. "
         "Plan a part of the budget, or take more rows in each experiment."
     )
+
+
+def objective_of(
+    causal_model: ProbabilisticCausalModel,
+    goal: Goal | None,
+    offered: Sequence[Experiment],
+    yardstick: Callable[[], Yardstick],
+    effort: Effort,
+) -> Objective:
+    """Return a goal's objective under the present fit. Only the default goal needs a yardstick."""
+    if goal is None:
+        return MechanismRisk(causal_model, yardstick(), effort)
+    if isinstance(goal, LearnEffect):
+        return EffectVariance(causal_model, goal, effort)
+    return Regret(causal_model, goal, offered, effort)

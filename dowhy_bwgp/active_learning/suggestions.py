@@ -1,6 +1,7 @@
 """What to run next, for a model that is already fitted."""
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,9 @@ from dowhy_bwgp.active_learning.candidates import (
     read_candidates,
     read_pending,
 )
-from dowhy_bwgp.active_learning.choice import ExperimentChoice, Method
+from dowhy_bwgp.active_learning.choice import ExperimentChoice, Method, objective_of
+from dowhy_bwgp.active_learning.goals import Goal, check_goal
+from dowhy_bwgp.active_learning.objective import Effort
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
 from dowhy_bwgp.checks import check_amount
 from dowhy_bwgp.graph.nodes import require_fitted
@@ -26,6 +29,7 @@ def suggest_interventions(
     causal_model: ProbabilisticCausalModel,
     candidates: Candidates,
     *,
+    goal: Goal | None = None,
     cost: ExperimentCost | None = None,
     domains: RiskDomains | None = None,
     weights: Mapping[Any, float] | None = None,
@@ -50,9 +54,11 @@ def suggest_interventions(
         candidates: A list of ``{node: value}``. A value may be a ``(low, high)`` range, from which each row is drawn
             uniformly. ``{}`` means "just observe". Or a table with a candidate in each row, where a missing cell leaves
             its node alone.
+        goal: A `Maximize`, `Minimize` or `LearnEffect`. The risk is then the expected regret of the candidate that
+            looks best, or the effect's variance. By default it is that of all mechanisms.
         cost: The cost of setting an experiment up: a number, or a function of the candidate. By default 1, or 0 if
             there is a ``row_cost``.
-        domains, weights, target, exploration: What counts as risk; see `expected_risk`.
+        domains, weights, target, exploration: What counts as risk under the default goal; see `expected_risk`.
         rows: How many rows an experiment takes, or a list of sizes to choose from, or a function of the candidate that
             returns either.
         row_cost: The further cost of each row: a number, or a function of the candidate.
@@ -75,10 +81,12 @@ def suggest_interventions(
     interventions = read_candidates(causal_model, candidates)
     experiments = offer(interventions, rows, cost, row_cost)
     running = read_pending(causal_model, pending, experiments)
-    yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-    choice = ExperimentChoice(
-        causal_model, yardstick, experiments, running, exploration, num_samples, next_seed(), n_jobs
+    check_goal(causal_model, goal)
+    yardstick = partial(make_yardstick, causal_model, interventions, domains, weights, target)
+    objective = objective_of(
+        causal_model, goal, experiments, yardstick, Effort(exploration, num_samples, next_seed(), n_jobs)
     )
+    choice = ExperimentChoice(causal_model, objective, experiments, running)
     return choice.suggest(batch_size, funds, method)
 
 
@@ -87,6 +95,7 @@ def plan(
     candidates: Candidates,
     budget: float,
     *,
+    goal: Goal | None = None,
     cost: ExperimentCost | None = None,
     domains: RiskDomains | None = None,
     weights: Mapping[Any, float] | None = None,
@@ -114,8 +123,10 @@ def plan(
     interventions = read_candidates(causal_model, candidates)
     experiments = offer(interventions, rows, cost, row_cost)
     running = read_pending(causal_model, pending, experiments)
-    yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-    choice = ExperimentChoice(
-        causal_model, yardstick, experiments, running, exploration, num_samples, next_seed(), n_jobs
+    check_goal(causal_model, goal)
+    yardstick = partial(make_yardstick, causal_model, interventions, domains, weights, target)
+    objective = objective_of(
+        causal_model, goal, experiments, yardstick, Effort(exploration, num_samples, next_seed(), n_jobs)
     )
+    choice = ExperimentChoice(causal_model, objective, experiments, running)
     return choice.run_sheet(funds)

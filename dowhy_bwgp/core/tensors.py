@@ -28,7 +28,9 @@ def map_rows(function: Callable[..., Tensor], numbers_per_row: int, *tensors: Te
 
 
 def project(features: Tensor, table: Tensor, index: Tensor) -> Tensor:
-    """``features[i] @ table[index[i, j]]``, for features (n, p), a table (t, p) and an index (n or 1, k)."""
+    """``features[i] @ table[index[i, j]]``, for features (n, p) or (n, k, p), a table (t, p), an index (n or 1, k)."""
+    if features.dim() == 3:
+        return torch.linalg.vecdot(features, table[index])  # type: ignore[no-any-return]
     if len(index) == 1:
         return features @ table[index[0]].T
     if 32 * index.shape[1] >= len(table):

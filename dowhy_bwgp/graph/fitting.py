@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,10 +103,16 @@ def fit_nodes(
     n_jobs: int | None,
     *,
     refitted: list[Hashable] | None = None,
+    stand_ins: Collection[Hashable] = (),
+    is_quiet: bool = False,
     weights: Any = None,
     noise_variances: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """Like `fit`. If some nodes are ``refitted``, only those are, and each starts from its previous fit."""
+    """Like `fit`. If some nodes are ``refitted``, only those are, and each starts from its previous fit.
+
+    The nodes among ``stand_ins`` are fitted to the values that they were set to as well. If ``is_quiet``, missing
+    cells give no warning.
+    """
     require_causal_model(causal_model)
     check_n_jobs(n_jobs)
     graph, data = causal_model.graph, read_table(data, "data")
@@ -126,8 +132,8 @@ def fit_nodes(
     usable, lines = {}, []
     for node in nodes:
         counted = ~is_dropped | (frequencies is None and not _screens_rows(causal_model.causal_mechanism(node)))
-        usable[node] = training_rows(causal_model, node, frame, was_set[node]) & counted
-        is_set = was_set[node] & counted
+        is_set = was_set[node] & counted & (node not in stand_ins)
+        usable[node] = training_rows(causal_model, node, frame, is_set) & counted
         lines.append((usable[node].sum(), is_set.sum(), (counted & ~usable[node] & ~is_set).sum()))
     counts = pd.DataFrame(lines, index=node_index(nodes), columns=["used", "intervened", "missing"])
     for node, used, num_set, missing in counts.itertuples():
@@ -158,7 +164,8 @@ def fit_nodes(
         for node in kept:
             run_here(next_seed(), _fit_in_place, task(node))
         fitted = run_seeded(_fit_copy, [task(node) for node in sent], n_jobs, "Fitting causal mechanisms")
-        _warn_of_missing(counts["missing"], len(frame))
+        if not is_quiet:
+            _warn_of_missing(counts["missing"], len(frame))
         for twin in fitted:
             if twin.wild_values and twin.schema:
                 warnings.warn(wild_value_message(twin.schema.target, twin.wild_values), stacklevel=5)

@@ -1,6 +1,6 @@
 """Worlds whose units are new, with noise that is drawn. Any mechanism will do, invertible or not."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import FunctionalCausalModel
 from scipy.special import ndtri
 
-from dowhy_bwgp.arrays import Flags, Floats, Indices, Values, distinct_rows
+from dowhy_bwgp.arrays import Draws, Flags, Floats, Indices, Values, distinct_rows
 from dowhy_bwgp.columns.column import Column, read_numbers, title_of
 from dowhy_bwgp.graph.interventions import Intervention
 from dowhy_bwgp.graph.nodes import column_of, empirical_root, holds_objects, labels_of, own_mechanism
@@ -37,8 +37,9 @@ class Population(Worlds):
         given: Some nodes' values, (n,) each.
         twins: Each unit stands so many times in a row: once, or an even number. Within a draw its twins' noise is
             stratified and mirrored, so that their average is close to its expected value.
-        bootstraps_roots: Whether each draw reweighs the roots' training values.
+        bootstrapped: The roots whose training values each draw reweighs.
         restatements: For some nodes, a function that their parents pass through first.
+        draws: For some nodes, the posterior draws to take in place of the seed's.
     """
 
     _draws_noise = True
@@ -51,8 +52,9 @@ class Population(Worlds):
         seed: int,
         given: Mapping[Hashable, Values] | None = None,
         twins: int = 1,
-        bootstraps_roots: bool = False,
+        bootstrapped: Collection[Hashable] = (),
         restatements: Mapping[Hashable, Restatement] | None = None,
+        draws: Mapping[Hashable, Draws] | None = None,
     ) -> None:
         facts = {node: values.repeat(twins) for node, values in (given or {}).items()}
         self._given = {node for node, values in facts.items() if pd.notna(values).all()}
@@ -61,7 +63,11 @@ class Population(Worlds):
             facts[node] = np.full(len(keys) * twins, np.nan, dtype=object if is_label else float)
         super().__init__(causal_model, facts, mix(keys[:, None], np.arange(twins)).ravel(), num_samples, seed)
         self.twins, self.units = twins, np.arange(len(keys) * twins)
-        self._bootstraps_roots, self._restatements = bootstraps_roots, restatements or {}
+        self._bootstrapped, self._restatements = bootstrapped, restatements or {}
+        self._draws = draws or {}
+
+    def draws(self, node: Hashable) -> Draws:
+        return self._draws[node] if node in self._draws else super().draws(node)
 
     def quantiles(self, node: Hashable) -> Floats:
         """(n, K) the quantile of each unit's noise in each draw."""
@@ -98,6 +104,13 @@ class Population(Worlds):
                 values[lines] = own.expectations([states[parent].values[lines] for parent in parents], self.draws(node))
         return np.asarray(values.reshape(len(self.units) // self.twins, -1, *values.shape[1:]).mean(axis=1))
 
+    def expected(self, node: Hashable, intervention: Intervention) -> Floats:
+        """A node's `expectations` under an intervention on all units."""
+        is_exact = own_mechanism(self._model, node) and node not in intervention
+        return self.expectations(
+            node, self.trace(intervention, self.units, nodes=self.parents[node] if is_exact else [node])
+        )
+
     def outside_for(self, node: Hashable, states: Mapping[Hashable, NodeState]) -> Flags:
         """For the same states, whether the answer lies outside the data for most of each unit's twins."""
         marks, parents = self.outside(states, self.units), self.parents[node]
@@ -115,7 +128,7 @@ class Population(Worlds):
         if own := own_mechanism(self._model, node):
             return _Distinct(own.with_noise(ndtri(quantiles), self.draws(node)), restate)
         if root := empirical_root(self._model, node):
-            return _Root(*root.tally(), quantiles, self._generator(node, 2) if self._bootstraps_roots else None)
+            return _Root(*root.tally(), quantiles, self._generator(node, 2) if node in self._bootstrapped else None)
         return _Distinct(_Sampled(self._model.causal_mechanism(node), self.columns[node], quantiles), restate)
 
 

@@ -148,7 +148,9 @@ class InterventionalDistribution:
         """(rows, columns) for each line. Every row has the same noise, so that settings can be compared."""
         given = {node: values[rows] for node, values in self._facts.items()}
         keys = np.zeros(rows.stop - rows.start, dtype=np.uint64)
-        population = Population(self._model, keys, self._num_samples, self._seed, given, twins, bootstraps_roots=True)
+        population = Population(
+            self._model, keys, self._num_samples, self._seed, given, twins, bootstrapped=self._model.graph
+        )
         settings = {node: own if callable(own) else own[rows].repeat(twins) for node, own in self._settings.items()}
         with seeded(self._seed % 2**31):  # A function may be random.
             states = population.trace(settings, population.units)

@@ -70,7 +70,8 @@ def test_history_scores_rows_before_they_are_learnt(lab, observed, start):
     [
         ({"a": 2.0}, lambda rows: rows.assign(a=2.2), r"set 'a' to 2.0, but 3 of its 3 rows hold 2.2 .* is 0.1"),
         ({"a": (0.0, 1.0)}, lambda rows: rows.assign(a=[0.0, 1.0, 1.5]), "1 of its 3 rows hold 1.5"),
-        ({"a": 2.0}, lambda rows: rows.drop(columns="c"), "lacks 'c'"),
+        ({"a": 2.0}, lambda rows: rows.rename(columns={"c": "C"}), "lacks 'c', but has a column 'C'"),
+        ({"a": 2.0}, lambda rows: rows[["a"]], "holds no measurement"),
         ({"a": 2.0}, lambda rows: rows.assign(b=np.inf), "finite"),
         ({"a": 2.0}, lambda rows: rows[:0], "at least one row"),
         ({"z": 2.0}, lambda rows: rows, "no node 'z'"),

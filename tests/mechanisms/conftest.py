@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
+from dowhy_bwgp.graph.assignment import assign_causal_mechanisms
 from dowhy_bwgp.mechanisms.continuous import GPMechanism
-from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ import pytest
 from dowhy import gcm
 
 from dowhy_bwgp.columns.kinds import Bounded, Ordinal
+from dowhy_bwgp.graph.assignment import assign_causal_mechanisms
 from dowhy_bwgp.mechanisms.continuous import BWGPMechanism, GPMechanism
-from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 
 N = 300
 rng = np.random.default_rng(0)

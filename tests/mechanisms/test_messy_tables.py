@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
+from dowhy_bwgp.graph.assignment import assign_causal_mechanisms
 from dowhy_bwgp.graph.tables import read_frame
 from dowhy_bwgp.mechanisms.continuous import GPMechanism
-from dowhy_bwgp.queries.assignment import assign_causal_mechanisms
 
 N = 60
 rng = np.random.default_rng(0)

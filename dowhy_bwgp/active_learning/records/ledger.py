@@ -1,56 +1,91 @@
 """All that a campaign has taken in, as one value that is replaced whole, so that no thread sees half a change."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from dowhy_bwgp.active_learning.candidates import Experiment
 from dowhy_bwgp.arrays import Flags
+from dowhy_bwgp.columns.column import listing
 from dowhy_bwgp.graph.interventions import Intervention
 
-HISTORY_COLUMNS = ["intervention", "rows", "cost", "spend", "log_score", "coverage", "risk_before", "risk"]
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One recorded experiment.
+
+    Attributes:
+        step: Its label, which stays when others are removed.
+        batch: The step of the first experiment that was recorded in the same call.
+        data: The graph's columns. A run that failed may have no rows.
+        unmeasured: The nodes that came without a column, which is no failure.
+        figures: Its line of the history, from ``log_score`` on. None once an edit has outdated them.
+    """
+
+    step: int
+    batch: int
+    experiment: Experiment
+    data: pd.DataFrame
+    unmeasured: tuple[Hashable, ...] = ()
+    figures: dict[str, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Ledger:
-    """A campaign's rows and experiments. None of its members is ever changed in place."""
+    """The rows at hand at the start, which of their cells were set, and the experiments. None is changed in place."""
 
-    data: pd.DataFrame
-    """The rows at hand at the start, and then those of each experiment in turn."""
-    was_set: Flags
-    fingerprint: dict[Hashable, int]
-    """Of the model when it was last fitted to these rows."""
-    history: tuple[dict[str, Any], ...] = ()
+    first: pd.DataFrame
+    first_set: Flags
+    entries: tuple[Entry, ...] = ()
     pending: tuple[Experiment, ...] = ()
 
-    @property
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        """The first rows, and then those of each experiment in turn."""
+        frames = [own for own in (self.first, *(entry.data for entry in self.entries)) if len(own)]
+        return pd.concat(frames, ignore_index=True) if frames else self.first
+
+    @cached_property
     def intervened(self) -> pd.DataFrame:
-        """Which cells of ``data`` were set."""
-        return pd.DataFrame(self.was_set, columns=self.data.columns, copy=True)
+        """Which cells of `data` were set."""
+        nodes = self.first.columns
+        masks = (
+            np.tile([node in entry.experiment.intervention for node in nodes], (len(entry.data), 1))
+            for entry in self.entries
+        )
+        return pd.DataFrame(np.vstack([self.first_set, *masks]), columns=nodes)
 
     @property
     def spent(self) -> float:
         """The cost of the recorded experiments."""
-        return float(self.history[-1]["spend"]) if self.history else 0.0
+        return float(sum(entry.experiment.cost for entry in self.entries))
 
     @property
-    def num_first_rows(self) -> int:
-        """How many rows were at hand at the start."""
-        return len(self.data) - sum(int(line["rows"]) for line in self.history)
+    def next_step(self) -> int:
+        """The label of the next experiment."""
+        return self.entries[-1].step + 1 if self.entries else 1
 
     def remaining(self, budget: float | None) -> float | None:
         """What is left of a budget after recorded and pending experiments."""
         return None if budget is None else budget - self.spent - sum(running.cost for running in self.pending)
 
-    def experiments(self) -> Iterator[tuple[dict[str, Any], slice]]:
-        """Yield each line of the history, with the place of its rows in ``data``."""
-        start = self.num_first_rows
-        for line in self.history:
-            yield line, slice(start, start + line["rows"])
-            start += line["rows"]
+    def entry(self, step: object) -> Entry:
+        """The experiment with this label."""
+        for entry in self.entries:
+            if pd.api.types.is_integer(step) and entry.step == step:
+                return entry
+        steps = listing((entry.step for entry in self.entries), limit=10) or "none"
+        raise ValueError(
+            f"There is no experiment {step!r}. It must be a label of `campaign.history`, which has {steps}."
+        )
+
+    def edited(self, old: Entry, new: Entry | None) -> "Ledger":
+        """Replace an entry or take it out. That outdates the figures from its batch on."""
+        entries = (own for entry in self.entries if (own := new if entry is old else entry))
+        return replace(self, entries=outdated(entries, old.batch))
 
     def without_pending(self, intervention: Intervention) -> tuple["Ledger", Experiment | None]:
         """Take out the oldest pending experiment with this intervention, if there is one, and return it too."""
@@ -59,18 +94,19 @@ class Ledger:
                 return replace(self, pending=self.pending[:index] + self.pending[index + 1 :]), running
         return self, None
 
-    def with_rows(self, experiment: Experiment, frame: pd.DataFrame, log_score: float, coverage: float) -> "Ledger":
-        """Add an experiment. Its line lacks the risks until `with_risks`."""
-        line = [experiment.intervention, len(frame), experiment.cost, self.spent + experiment.cost, log_score, coverage]
-        was_set = np.tile([node in experiment.intervention for node in frame.columns], (len(frame), 1))
-        return replace(
-            self,
-            data=pd.concat([self.data, frame], ignore_index=True),
-            was_set=np.vstack([self.was_set, was_set]),
-            history=(*self.history, dict(zip(HISTORY_COLUMNS, line, strict=False))),
-        )
+    def history(self) -> pd.DataFrame:
+        """The table that `Campaign.history` describes."""
+        spends = np.cumsum([entry.experiment.cost for entry in self.entries])
+        lines = [
+            {"intervention": dict(own.experiment.intervention), "rows": len(own.data), "cost": own.experiment.cost}
+            | {"spend": spend, **(own.figures or {})}
+            for own, spend in zip(self.entries, spends, strict=True)
+        ]
+        always = ["intervention", "rows", "cost", "spend", "log_score", "coverage", "risk_before", "risk"]
+        columns = list(dict.fromkeys([*always, *(name for line in lines for name in line)]))
+        return pd.DataFrame(lines, pd.Index([own.step for own in self.entries], dtype=int, name="step"), columns)
 
-    def with_risks(self, before: float, after: float) -> "Ledger":
-        """Complete the lines that lack the risks on either side of their refit."""
-        risks = {"risk_before": before, "risk": after}
-        return replace(self, history=tuple(line if "risk" in line else line | risks for line in self.history))
+
+def outdated(entries: Iterable[Entry], from_batch: int = 0) -> tuple[Entry, ...]:
+    """The entries, without their figures from this batch on."""
+    return tuple(replace(own, figures=None) if own.batch >= from_batch else own for own in entries)

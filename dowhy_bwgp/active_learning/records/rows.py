@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import networkx as nx
@@ -15,7 +16,7 @@ from dowhy_bwgp.columns.column import distinct, listing
 from dowhy_bwgp.columns.possible import can_take
 from dowhy_bwgp.graph.fitting import node_arrays, training_rows
 from dowhy_bwgp.graph.interventions import Intervention
-from dowhy_bwgp.graph.nodes import column_of, own_mechanism
+from dowhy_bwgp.graph.nodes import column_of, holds_objects, own_mechanism
 from dowhy_bwgp.graph.tables import list_values, read_frame, read_table
 
 Tolerance = float | Mapping[Any, float]
@@ -34,7 +35,7 @@ def read_tolerances(
 ) -> dict[Hashable, float]:
     """Return how far each numeric node may miss its setting: by default 1% of its span, or 0 if declared discrete."""
     columns = {node: column_of(causal_model, node) for node in causal_model.graph}
-    numeric = [node for node, column in columns.items() if column.is_numeric and data[node].dtype.kind == "f"]
+    numeric = [node for node, column in columns.items() if not holds_objects(causal_model, node, column)]
     if not isinstance(tolerance, Mapping | None):
         return dict.fromkeys(numeric, check_amount("tolerance", tolerance, allow_zero=True))
     given = tolerance or {}
@@ -47,7 +48,8 @@ def read_tolerances(
             tolerances[node] = 0.0
         else:
             settings = [intervention[node] for intervention in interventions if node in intervention]
-            span = float(np.ptp(np.hstack([*data[node].quantile([0.1, 0.9]), *settings])))
+            values = np.hstack([data[node].astype(float).quantile([0.1, 0.9]).dropna(), *settings])
+            span = float(np.ptp(values)) if len(values) else 0.0
             tolerances[node] = min(_DEFAULT_TOLERANCE * span, _MOST_PLAY if columns[node].is_discrete else np.inf)
     return tolerances
 
@@ -69,12 +71,18 @@ def read_rows(
     intervention: Intervention,
     rows: pd.DataFrame,
     tolerances: Mapping[Hashable, float],
-) -> pd.DataFrame:
-    """Return the graph's columns, checked against the intervention. A column set to one value need not be there."""
+) -> tuple[pd.DataFrame, tuple[Hashable, ...]]:
+    """Return the graph's columns, checked against the intervention, and the nodes that were not measured.
+
+    Those come without a column. So may a node that was set to one value.
+    """
     rows = read_table(rows, "rows").copy()
     for node, setting in intervention.items():
         if node not in list(rows.columns) and not isinstance(setting, tuple):
             rows[node] = setting
+    unmeasured = _unmeasured(causal_model, intervention, list(rows.columns))
+    for node in unmeasured:
+        rows[node] = np.nan
     frame = read_frame(causal_model, rows, argument="rows", allow_missing=True, allow_new_levels=True)
     if frame.empty:
         raise ValueError(f"An experiment needs at least one row, but {intervention} came with none.")
@@ -103,12 +111,12 @@ def read_rows(
                 f"{listing(values[wrong]) or 'no value'} there (row labels {listing(frame.index[wrong])}). "
                 f"{advice} them under the intervention that took place."
             )
-    return frame
+    return frame, unmeasured
 
 
 def score_rows(
     causal_model: ProbabilisticCausalModel, intervention: Intervention, frame: pd.DataFrame
-) -> tuple[float, float]:
+) -> dict[str, float]:
     """Return the log predictive density of a row, and the share of values inside their central 90% interval.
 
     Both are over the nodes that have a posterior and were left alone, each given its parents.
@@ -133,7 +141,28 @@ def score_rows(
             scores.append(mechanism.log_likelihood(targets, parents).mean())
             ranks.extend(mechanism.pit(targets, parents))
     known = pd.Series(ranks, dtype=float).dropna()
-    return float(sum(scores)) if scores else np.nan, float(known.between(*_INTERVAL).mean())
+    return {"log_score": float(sum(scores)) if scores else np.nan, "coverage": float(known.between(*_INTERVAL).mean())}
+
+
+def _unmeasured(
+    causal_model: ProbabilisticCausalModel, intervention: Intervention, names: list[Any]
+) -> tuple[Hashable, ...]:
+    """The free nodes that have no column. A misspelt one must not pass for that, since its values would be lost."""
+    free = [node for node in causal_model.graph if node not in intervention]
+    absent = tuple(node for node in free if node not in names)
+    others = {str(name).casefold(): name for name in names if name not in causal_model.graph}
+    for node in absent:
+        if similar := get_close_matches(str(node).casefold(), others, 1, 0.75):
+            raise ValueError(
+                f"rows lacks {node!r}, but has a column {others[similar[0]]!r}. Rename it, or drop it if {node!r} was "
+                "not measured."
+            )
+    if absent and len(absent) == len(free):
+        raise ValueError(
+            f"rows lacks {listing(absent, limit=10)}, and so holds no measurement. Its columns are "
+            f"{listing(names, limit=10)}. For a run that gave none, use `record_failure`."
+        )
+    return absent
 
 
 def _require_storable(frame: pd.DataFrame) -> None:

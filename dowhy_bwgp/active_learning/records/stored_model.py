@@ -1,8 +1,12 @@
 """A campaign's model as it is stored, and a note of the rows to which it was fitted."""
 
+import os
 import pickle
+import shutil
+import uuid
 import zlib
 from collections.abc import Hashable
+from pathlib import Path
 
 from dowhy.gcm import ProbabilisticCausalModel, ScipyDistribution
 from joblib import wrap_non_picklable_objects
@@ -53,3 +57,19 @@ def model_from_stored(stored: ProbabilisticCausalModel | bytes) -> Probabilistic
         if isinstance(part, ScipyDistribution) and part.scipy_distribution is not None:
             part.scipy_distribution.random_state = None
     return causal_model
+
+
+def write_atomically(value: object, path: str | os.PathLike[str]) -> None:
+    """Pickle to a file beside ``path``, and put that in its place once it is on the disk."""
+    target = Path(path).resolve()
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            pickle.dump(value, file)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,22 +1,17 @@
 """The expected loss of a fitted graph: Lemmas 1 and 2 of Rubenstein et al."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
-from dowhy.graph import get_ordered_predecessors
-from numpy.typing import ArrayLike
 
 from dowhy_bwgp.active_learning.candidates import Candidates, read_candidates
-from dowhy_bwgp.active_learning.risk.beliefs import Belief
-from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, Yardstick, make_yardstick
-from dowhy_bwgp.checks import check_amount, check_nodes, require_mapping, wrong_type
+from dowhy_bwgp.active_learning.objective import Effort
+from dowhy_bwgp.active_learning.risk.objective import GuessedFunctions, MechanismRisk
+from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains, make_yardstick
+from dowhy_bwgp.checks import check_nodes, require_mapping, wrong_type
 from dowhy_bwgp.graph.nodes import require_fitted
-from dowhy_bwgp.graph.tables import node_index
-
-GuessedFunctions = Mapping[Any, Callable[[pd.DataFrame], ArrayLike]]
 
 
 def expected_risk(
@@ -59,28 +54,4 @@ def expected_risk(
                 raise wrong_type(f"The estimate of {node!r}", "a function of a DataFrame of its parents", function)
     interventions = [] if candidates is None else read_candidates(causal_model, candidates)
     yardstick = make_yardstick(causal_model, interventions, domains, weights, target)
-    return risks(causal_model, yardstick, check_amount("exploration", exploration, allow_zero=True), estimates)
-
-
-def risks(
-    causal_model: ProbabilisticCausalModel,
-    yardstick: Yardstick,
-    exploration: float,
-    estimates: GuessedFunctions | None = None,
-) -> pd.Series:
-    """Return `expected_risk` by a yardstick that is already fixed."""
-    result = dict.fromkeys(causal_model.graph, 0.0)
-    for node, points in yardstick.points.items():
-        belief = Belief(causal_model.causal_mechanism(node), points, exploration)
-        risk = sum(float(part.spectrum.sum()) for part in belief.today())
-        if estimates and node in estimates:
-            parents = pd.DataFrame(points, columns=node_index(get_ordered_predecessors(causal_model.graph, node)))
-            estimate = np.asarray(estimates[node](parents.infer_objects()), dtype=float)
-            if estimate.size != belief.mean.size or not np.isfinite(estimate).all():
-                raise ValueError(
-                    f"The estimate of {node!r} must give {belief.mean.shape[1]} finite number(s) for each of "
-                    f"{len(points)} rows, but gave shape {estimate.shape} with {np.isfinite(estimate).sum()} finite."
-                )
-            risk += float(np.square(estimate.reshape(belief.mean.shape) - belief.mean).sum(axis=1).mean())
-        result[node] = yardstick.weights[node] * risk
-    return pd.Series(list(result.values()), index=node_index(result), name="risk")
+    return MechanismRisk(causal_model, yardstick, Effort(exploration, None, 0, None)).by_node(estimates)

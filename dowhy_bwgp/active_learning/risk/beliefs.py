@@ -16,7 +16,7 @@ from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 
 # Covariances come from one draw in every four of the bank, which spreads them over its structures and leaves out the
 # mirror images that would halve their number.
-_ENSEMBLE = np.arange(0, BANK_SIZE, 4) + np.random.RandomState(0).randint(4, size=BANK_SIZE // 4)
+ENSEMBLE = np.arange(0, BANK_SIZE, 4) + np.random.RandomState(0).randint(4, size=BANK_SIZE // 4)
 
 
 class Belief:
@@ -26,35 +26,48 @@ class Belief:
     labels, one for each class) from an ensemble of posterior draws, so that the warp and the choice of structure count
     too; a row's worth is then that of the best linear update. The guard adds a part for each parent with a stretch
     that no row has visited.
-
-    Args:
-        mechanism: A fitted mechanism.
-        points: Π, as rows of parents.
-        exploration: The guard's strength.
-        landmarks: Further rows of parents, near which several rows will be weighed together. One row is exact anywhere.
     """
 
-    def __init__(
-        self, mechanism: PosteriorMechanism, points: Values, exploration: float, landmarks: Values | None = None
-    ) -> None:
-        self._mechanism = mechanism
+    def __init__(self, mechanism: PosteriorMechanism, units: ParentUnits) -> None:
+        self._mechanism, self._units, self.mean = mechanism, units, np.zeros((0, 1))
         self._kernel_parts: list[PosteriorPart | DoubtPart] = []
         self._ensemble: _Ensemble | None = None
-        self._units = ParentUnits.of(mechanism, points)
-        points = self._units.of_table(points)
+
+    @classmethod
+    def about(cls, mechanism: PosteriorMechanism, numbers: Floats) -> "Belief":
+        """The doubt about one number, which has these values under the `ENSEMBLE` of the mechanism's draws."""
+        belief = cls(mechanism, ParentUnits({}))
+        outputs = len(mechanism.posteriors)
+        means = np.tile(numbers[None, :, None], outputs) / np.sqrt(outputs)
+        belief._ensemble = _Ensemble.build(means, means.var(axis=1).mean(axis=0))
+        return belief
+
+    @classmethod
+    def over(
+        cls, mechanism: PosteriorMechanism, points: Values, exploration: float, landmarks: Values | None
+    ) -> "Belief":
+        """The doubt about the function over Π, which is given as rows of parents, with a guard of this strength.
+
+        Several rows will be weighed together near the ``landmarks``, further rows of parents. One is exact anywhere.
+        """
+        belief = cls(mechanism, ParentUnits.of(mechanism, points))
+        points = belief._units.of_table(points)
         x = mechanism.encode_parents(points).numpy()
         if not mechanism.is_discrete and mechanism.link.only_rounds and (posterior := mechanism.posterior.gaussian()):
-            further = x[:0] if landmarks is None else mechanism.encode_parents(self._units.of_table(landmarks)).numpy()
-            self._kernel_parts.append(PosteriorPart.build(posterior, further, x))
-            self.mean = posterior.mean(torch.from_numpy(x)).numpy()[:, None]
+            further = (
+                x[:0] if landmarks is None else mechanism.encode_parents(belief._units.of_table(landmarks)).numpy()
+            )
+            belief._kernel_parts.append(PosteriorPart.build(posterior, further, x))
+            belief.mean = posterior.mean(torch.from_numpy(x)).numpy()[:, None]
             variances = posterior.variance(torch.from_numpy(x)).numpy()
         else:
             first, inverse = distinct_rows(list(x.T))
             means = mechanism.moments(points[first], np.arange(BANK_SIZE))[0][inverse]
-            self._ensemble = _Ensemble.build(means)
-            self.mean, variances = means.mean(axis=1), means.var(axis=1).sum(axis=1)
+            belief._ensemble = _Ensemble.build(means[:, ENSEMBLE], means.var(axis=1).mean(axis=0))
+            belief.mean, variances = means.mean(axis=1), means.var(axis=1).sum(axis=1)
         if exploration and mechanism.learns_prior:
-            self._add_guard(x, variances, exploration * target_variance(mechanism))
+            belief._add_guard(x, variances, exploration * target_variance(mechanism))
+        return belief
 
     def today(self) -> list[Knowledge]:
         """Each part's state before any further experiment."""
@@ -73,7 +86,7 @@ class Belief:
         inverse = inverse.reshape(parents[0].shape)
         table = np.column_stack(self._units([values.ravel()[first] for values in parents]))
         x = self._mechanism.encode_parents(table).numpy()
-        views = [] if self._ensemble is None else self._ensemble.view(*self._mechanism.moments(table, _ENSEMBLE))
+        views = [] if self._ensemble is None else self._ensemble.view(*self._mechanism.moments(table, ENSEMBLE))
         views += [part.view(x) for part in self._kernel_parts]
         return [
             PlannedRows(features[inverse], unexplained[inverse] + noise[inverse] / repeats[:, None])
@@ -97,12 +110,11 @@ class _Ensemble:
     spectra: list[Floats]
 
     @classmethod
-    def build(cls, means: Floats) -> "_Ensemble":
-        """Start from (points, whole bank, outputs) means. The whole bank sets the total, and the ensemble its shape."""
-        size = len(_ENSEMBLE)
+    def build(cls, means: Floats, totals: Floats) -> "_Ensemble":
+        """The means (points, ensemble, outputs) give the spectra's shapes, and ``totals`` (outputs,) their sums."""
+        size = len(ENSEMBLE)
         contrasts = np.linalg.qr(np.ones((size, 1)), mode="complete").Q[:, 1:] / np.sqrt(size - 1)
-        axes = [principal_axes(deviations @ contrasts) for deviations in _deviations(means[:, _ENSEMBLE])]
-        totals = means.var(axis=1).mean(axis=0)
+        axes = [principal_axes(deviations @ contrasts) for deviations in _deviations(means)]
         spectra = [
             spectrum * total / (spectrum.sum() or 1.0) for (spectrum, _), total in zip(axes, totals, strict=True)
         ]

@@ -9,13 +9,11 @@ from collections.abc import Hashable, Sequence
 
 import networkx as nx
 import numpy as np
-from dowhy.gcm import ProbabilisticCausalModel
 from scipy import sparse
 
 from dowhy_bwgp.active_learning.candidates import Experiment
-from dowhy_bwgp.active_learning.risk.beliefs import Belief
-from dowhy_bwgp.active_learning.risk.sampling import Gains
-from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
+from dowhy_bwgp.active_learning.objective import Gains
+from dowhy_bwgp.active_learning.risk.objective import MechanismRisk
 from dowhy_bwgp.arrays import Floats, Indices
 from dowhy_bwgp.graph.interventions import values_of
 from dowhy_bwgp.graph.nodes import column_of, holds_objects
@@ -27,30 +25,26 @@ _GRID_POINTS = 96
 _QUANTILES = 256
 
 
-def obstacle(
-    causal_model: ProbabilisticCausalModel, yardstick: Yardstick, experiments: Sequence[Experiment]
-) -> str | None:
+def obstacle(risk: MechanismRisk, experiments: Sequence[Experiment]) -> str | None:
     """Say why dynamic programming cannot value these experiments, or return None if it can."""
     if any(experiment.rows > 1 for experiment in experiments):
         return "an experiment takes several rows"
     if len(experiments) > _MAX_EXPERIMENTS:
         return f"there are more than {_MAX_EXPERIMENTS:,} candidates"
-    graph = causal_model.graph
-    ancestors = set().union(*(nx.ancestors(graph, node) for node in yardstick.weights))
+    graph = risk.model.graph
+    ancestors = set().union(*(nx.ancestors(graph, node) for node in risk.weights))
     for node in graph:
-        if (node in ancestors or node in yardstick.weights) and graph.in_degree(node) > 1:
+        if (node in ancestors or node in risk.weights) and graph.in_degree(node) > 1:
             return f"node {node!r} has {graph.in_degree(node)} parents"
-        if node in ancestors and holds_objects(causal_model, node, column_of(causal_model, node)):
+        if node in ancestors and holds_objects(risk.model, node, column_of(risk.model, node)):
             return f"node {node!r} holds labels"
     return None
 
 
-def gains_by_dynamic_programming(
-    causal_model: ProbabilisticCausalModel, yardstick: Yardstick, experiments: Sequence[Experiment], exploration: float
-) -> Gains:
+def gains_by_dynamic_programming(risk: MechanismRisk, experiments: Sequence[Experiment]) -> Gains:
     """Return the value of experiments of one row each. The result does not depend on any seed."""
-    population = yardstick.populations(causal_model, seed=0)(1, _QUANTILES)
-    needed = set().union(*(nx.ancestors(causal_model.graph, node) for node in yardstick.points))
+    population = risk.population(1, _QUANTILES, seed=0)
+    needed = set().union(*(nx.ancestors(risk.model.graph, node) for node in risk.points))
     interventions = [experiment.intervention for experiment in experiments]
     grids: dict[Hashable, Floats] = {}
     # For each node and candidate, which row of `tables[node]` is the node's distribution over its grid.
@@ -74,13 +68,13 @@ def gains_by_dynamic_programming(
         )
 
     by_node = []
-    for node, points in yardstick.points.items():
+    for node in risk.nodes:
         (parent,) = population.parents[node]
-        belief = Belief(causal_model.causal_mechanism(node), points, exploration)
+        belief = risk.belief(node)
         views = belief.rows([grids[parent][None, :, None]], np.ones(len(grids[parent])))
         gain = sum(part.gain(rows)[0] for part, rows in zip(belief.today(), views, strict=True))
         left_alone = [node not in intervention for intervention in interventions]
-        by_node.append(yardstick.weights[node] * (tables[parent] @ gain)[choices[parent]].clip(min=0) * left_alone)
+        by_node.append(risk.weights[node] * (tables[parent] @ gain)[choices[parent]].clip(min=0) * left_alone)
     return Gains(np.column_stack(by_node), np.zeros(len(experiments)))
 
 

@@ -1,18 +1,17 @@
 """Algorithm 1 of Rubenstein et al.: the value of experiments on any DAG, by simulating their rows."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from dowhy.gcm import ProbabilisticCausalModel, config
+from dowhy.gcm import config
 from joblib import Parallel, delayed
 
 from dowhy_bwgp.active_learning.candidates import Experiment
+from dowhy_bwgp.active_learning.objective import Effort, Gains
 from dowhy_bwgp.active_learning.risk.beliefs import Belief
 from dowhy_bwgp.active_learning.risk.information import Knowledge, PlannedRows
-from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
 from dowhy_bwgp.active_learning.simulation import simulate_rows
 from dowhy_bwgp.arrays import Floats, Indices, Values, distinct_rows
 from dowhy_bwgp.graph.population import Population
@@ -37,23 +36,22 @@ class _Lesson(NamedTuple):
     views: list[PlannedRows]
 
 
-@dataclass(frozen=True)
-class Gains:
-    """The expected fall in risk for each experiment."""
+class LearntFunctions(Protocol):
+    """An objective that is a weighted sum of the doubts about some nodes' functions."""
 
-    by_node: Floats
-    """Shape (experiments, nodes of the yardstick), weighted by α."""
-    standard_error: Floats
-    """Of the sum over the nodes."""
+    effort: Effort
+    weights: dict[Hashable, float]
 
-    def discounted(self, chances: Floats) -> "Gains":
-        """Return the gains if each comes only with its chance. The error is taken to shrink as their sum does."""
-        by_node, before = self.by_node * chances, self.by_node.sum(axis=1)
-        kept = np.divide(by_node.sum(axis=1), before, out=np.ones(len(before)), where=before > 0)
-        return Gains(by_node, self.standard_error * kept)
+    def belief(self, node: Hashable, landmarks: Values | None) -> Belief: ...
+
+    def population(self, num_units: int, num_samples: int, repeat: int = 0) -> Population:
+        """Those that differ in ``repeat`` share their posterior draws and nothing else."""
+
+    def figures(self, risks: Floats) -> dict[str, float]:
+        """Return a run sheet's figures, from each node's unweighted risk."""
 
 
-class Forecast:
+class SampledForecast:
     """The value of each of ``experiments``, given the data and any experiments committed to so far.
 
     Each simulated outcome keeps its own account of what the committed experiments taught, since that depends on where
@@ -62,31 +60,23 @@ class Forecast:
 
     def __init__(
         self,
-        causal_model: ProbabilisticCausalModel,
-        yardstick: Yardstick,
+        objective: LearntFunctions,
         experiments: Sequence[Experiment],
         upcoming: Sequence[Experiment],
-        *,
         num_commits: int,
-        exploration: float,
-        num_samples: int | None,
-        seed: int,
-        n_jobs: int | None,
     ) -> None:
-        self._experiments, self._weights = experiments, yardstick.weights
-        self._n_jobs = config.default_n_jobs if n_jobs is None else n_jobs
+        effort = objective.effort
+        self._experiments, self._weights, self._objective = experiments, objective.weights, objective
+        self._n_jobs = config.default_n_jobs if effort.n_jobs is None else effort.n_jobs
         sizes = np.array([_simulated_rows(experiment) for experiment in experiments])
-        self._new_population = yardstick.populations(causal_model, seed)
+        self._new_population = objective.population
         self._num_committed = 0
         landmarks = self._landmarks([*upcoming, *experiments]) if upcoming or sizes.max() > 1 else {}
-        self._beliefs = {
-            node: Belief(causal_model.causal_mechanism(node), points, exploration, landmarks.get(node))
-            for node, points in yardstick.points.items()
-        }
+        self._beliefs = {node: objective.belief(node, landmarks.get(node)) for node in self._weights}
         self._state = {node: belief.today() for node, belief in self._beliefs.items()}
         widths = [sum(len(part.spectrum) for part in parts) for parts in self._state.values()]
         committed_rows = num_commits * max(map(_simulated_rows, upcoming), default=0)
-        num_outcomes = _num_outcomes(num_samples, sizes, self._state, committed_rows)
+        num_outcomes = _num_outcomes(effort.num_samples, sizes, self._state, committed_rows)
         self._population = self._new_population(int(sizes.max()), num_outcomes)
         self._chunks = []
         for size in np.unique(sizes):
@@ -124,9 +114,9 @@ class Forecast:
         for node, _, views in _lessons(population, self._beliefs, [experiment]):
             self._state[node] = [part.after(rows) for part, rows in zip(self._state[node], views, strict=True)]
 
-    def risks(self) -> Floats:
-        """Return each node's expected risk once the committed experiments are in, not weighted by α."""
-        return np.array([sum(part.risk().mean() for part in parts) for parts in self._state.values()])
+    def figures(self) -> dict[str, float]:
+        risks = [sum(part.risk().mean() for part in parts) for parts in self._state.values()]
+        return self._objective.figures(np.array(risks))
 
     def _landmarks(self, experiments: list[Experiment]) -> dict[Hashable, Values]:
         """Some of the parents' values that the experiments lead to."""

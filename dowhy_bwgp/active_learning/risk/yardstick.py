@@ -1,6 +1,6 @@
 """What the risk measures: for each node a measure Π over its parents, and a weight α."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,15 +11,12 @@ from dowhy.gcm import ProbabilisticCausalModel
 from dowhy.graph import get_ordered_predecessors
 from scipy.stats import qmc
 
-from dowhy_bwgp.active_learning.risk.parent_units import ParentUnits
 from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.checks import ArgumentTypeError, check_amount, check_nodes, read_range, require_mapping, wrong_type
 from dowhy_bwgp.columns.column import Column, distinct, in_order
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader, values_of
 from dowhy_bwgp.graph.nodes import column_of, has_posterior
-from dowhy_bwgp.graph.population import Population
 from dowhy_bwgp.graph.tables import as_pandas, list_values, read_frame
-from dowhy_bwgp.hashing import mix
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 
 RiskDomains: TypeAlias = Mapping[Any, Any] | pd.DataFrame
@@ -39,16 +36,6 @@ class Yardstick:
     weights: dict[Hashable, float]
     """αₙ, which is positive."""
 
-    def populations(self, causal_model: ProbabilisticCausalModel, seed: int) -> Callable[..., Population]:
-        """Return a maker of populations, in which a parent that never varied has the unit of its domain."""
-        units = {node: ParentUnits.of(causal_model.causal_mechanism(node), own) for node, own in self.points.items()}
-
-        def population(num_units: int, num_samples: int, repeat: int = 0) -> Population:
-            """Those that differ in ``repeat`` share their posterior draws and nothing else."""
-            return Population(causal_model, mix(np.arange(num_units), repeat), num_samples, seed, restatements=units)
-
-        return population
-
 
 def make_yardstick(
     causal_model: ProbabilisticCausalModel,
@@ -56,9 +43,13 @@ def make_yardstick(
     domains: RiskDomains | None,
     weights: Mapping[Any, float] | None,
     target: Hashable | None,
+    rows: Mapping[Hashable, pd.DataFrame] | None = None,
 ) -> Yardstick:
-    """Check the user's choices, and fill in the defaults that `expected_risk` describes."""
-    alphas = _weights(causal_model, {} if weights is None else weights, target)
+    """Check the user's choices, and fill in the defaults that `expected_risk` describes.
+
+    They come from each node's ``rows``; by default those of its fit.
+    """
+    alphas = _weights(causal_model, {} if weights is None else weights, target, rows)
     domains = as_pandas(domains)
     if isinstance(domains, pd.DataFrame):
         return Yardstick({node: _frame_points(causal_model, node, domains) for node in alphas}, alphas)
@@ -69,7 +60,8 @@ def make_yardstick(
     parents = {node: get_ordered_predecessors(causal_model.graph, node) for node in alphas}
     seen: dict[Hashable, list[Values]] = {}
     for node in alphas:
-        for parent, values in zip(parents[node], causal_model.causal_mechanism(node).training_parents.T, strict=True):
+        table = rows[node][parents[node]].to_numpy() if rows else causal_model.causal_mechanism(node).training_parents
+        for parent, values in zip(parents[node], table.T, strict=True):
             seen.setdefault(parent, []).append(values)
     columns = {parent: column_of(causal_model, parent) for parent in seen}
     for parent in seen.keys() - given.keys():
@@ -79,10 +71,10 @@ def make_yardstick(
     return Yardstick(points, alphas)
 
 
-def target_variance(mechanism: PosteriorMechanism) -> float:
-    """The variance of a node's training values, in the units of its risk. Wild values do not count."""
+def target_variance(mechanism: PosteriorMechanism, values: Values | None = None) -> float:
+    """The variance of a node's values, or its training values, in the units of its risk. Wild values do not count."""
     column = mechanism.schema.target  # type: ignore[union-attr]
-    numbers = column.read(mechanism.training_targets)
+    numbers = column.read(mechanism.training_targets if values is None else values)
     if not np.ptp(numbers):
         # A node that has not moved yet still may, and its size is the only hint of how far.
         return 1.0 if column.levels else float(numbers[0] ** 2) or 1.0
@@ -92,7 +84,10 @@ def target_variance(mechanism: PosteriorMechanism) -> float:
 
 
 def _weights(
-    causal_model: ProbabilisticCausalModel, given: Mapping[Any, float], target: Hashable | None
+    causal_model: ProbabilisticCausalModel,
+    given: Mapping[Any, float],
+    target: Hashable | None,
+    rows: Mapping[Hashable, pd.DataFrame] | None,
 ) -> dict[Hashable, float]:
     graph = causal_model.graph
     if not isinstance(given, pd.Series):
@@ -105,9 +100,8 @@ def _weights(
     weights = {}
     for node in graph:
         if node in relevant and has_posterior(causal_model, node):
-            weights[node] = (
-                checked[node] if node in checked else 1 / target_variance(causal_model.causal_mechanism(node))
-            )
+            mechanism, values = causal_model.causal_mechanism(node), rows[node][node].to_numpy() if rows else None
+            weights[node] = checked[node] if node in checked else 1 / target_variance(mechanism, values)
     if not any(weights.values()):
         scope = "the model" if target is None else f"{target!r} and its ancestors"
         raise ValueError(

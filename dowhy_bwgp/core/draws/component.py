@@ -84,10 +84,13 @@ class Component:
         return HALF * both[:, : draws.shape[1]] + weight * both[:, draws.shape[1] :]
 
     def drawn_map(self, x: Tensor, draws: Tensor) -> NoiseMap:
-        """The noise map at x (n, d) of whole draws (n or 1, k)."""
-        terms = self.terms(x)
+        """The noise map at x (n, d) or (n, k, d) of whole draws (n or 1, k)."""
+        terms = self.terms(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
         first, second, weight = split_draws(draws)
         second = self.beside(second, first)
+        if len(draws) == 1:
+            weights = self.first_halves[first[0]] + weight.T * self.deviations[second[0]]
+            return self.noise_map(x, project(terms, weights, torch.arange(len(weights))[None]), first)
         location = project(terms, self.first_halves, first) + weight * project(terms, self.deviations, second)
         return self.noise_map(x, location, first)
 

@@ -70,19 +70,19 @@ class Mixture:
 
         The parents are (n, d), or (n, 1 or k, d). The draws and the values broadcast to (n, k).
         """
-        shape = len(x), max(part.shape[1] for part in (draws, *values))
-        if x.dim() == 3 and x.shape[1] > 1:
-            pairs = (part.expand(x.shape[:2]).reshape(-1, 1) for part in (draws, *values))
-            return self.read(read, x.flatten(0, 1), *pairs, outputs=outputs).view(*x.shape[:2], outputs)
+        x = x[:, 0] if x.shape[1:-1] == (1,) else x
+        count = max(*x.shape[1:-1], *(part.shape[1] for part in (draws, *values)), 1)
 
         def chunk(x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
             def evaluate(share: Share) -> Tensor:
-                return read(share.component.drawn_map(x[share.rows], share.of(draws)), *map(share.of, values))
+                parents = x[share.rows] if x.dim() == 2 else share.of(x)
+                return read(share.component.drawn_map(parents, share.of(draws)), *map(share.of, values))
 
             draws = draws[:1] if (draws == draws[:1]).all() else draws
-            return self.combine(evaluate, split_draws(draws)[0], (outputs, len(x), shape[1])).movedim(0, -1)
+            return self.combine(evaluate, split_draws(draws)[0], (outputs, len(x), count)).movedim(0, -1)
 
-        return map_rows(chunk, self.numbers_per_row(outputs * shape[1]), x.flatten(0, -2), draws, *values)
+        own_terms = count * self.numbers_per_row(0) // 2 if x.dim() == 3 else 0
+        return map_rows(chunk, self.numbers_per_row(outputs * count) + own_terms, x, draws, *values)
 
     def read_predictive(self, read: Callable[..., Tensor], x: Tensor, first: Tensor, *values: Tensor) -> Tensor:
         """(n, k) ``read(noise_map, *values)`` under the warps `first` (k,), with δ integrated out. Values are (n,)."""

@@ -41,8 +41,8 @@ class NetworkWarp:
         return NoiseMap(location, x.new_tensor(self.log_noise_scale), outer=self.spline(x, weights[index]))
 
     def spline(self, x: Tensor, weights: Tensor) -> Spline:
-        """The splines for x (n, d) under weights (n or 1, k, size)."""
-        activations = x[:, None]
+        """The splines for x (n, d) or (n, k, d) under weights (n or 1, k, size)."""
+        activations = x[:, None] if x.dim() == 2 else x
         matrices = weights.split([(inputs + 1) * outputs for inputs, outputs in self._shapes], -1)
         for depth, (flat, (inputs, outputs)) in enumerate(zip(matrices, self._shapes, strict=True)):
             matrix = flat.unflatten(-1, (inputs + 1, outputs))

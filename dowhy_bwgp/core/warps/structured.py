@@ -124,8 +124,14 @@ class StructuredWarp:
 
     def activations(self, x: Tensor) -> dict[str, Tensor]:
         """The hidden units that each block reads, for the blocks that depend on the parents."""
-        hidden = {part: self.hidden(x, margin) for part, margin in _MARGINS.items() if part in self.parts}
-        return {block.name: hidden[str(block.part)][:, block.units] for block in self.blocks if block.units is not None}
+        hidden = {
+            part: self.hidden(x.flatten(0, -2), margin).unflatten(0, x.shape[:-1])
+            for part, margin in _MARGINS.items()
+            if part in self.parts
+        }
+        return {
+            block.name: hidden[str(block.part)][..., block.units] for block in self.blocks if block.units is not None
+        }
 
     def outputs(self, activations: dict[str, Tensor], weights: Tensor, index: Tensor) -> dict[str, Tensor]:
         """Each block's output under the weights ``weights[index]``: (n, k, 1), or (n or 1, k, outputs)."""

@@ -1,0 +1,248 @@
+"""What follows from a campaign's terms and ledger: the fit, the goal's standing, and the history's figures."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby, takewhile
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from dowhy.gcm import ProbabilisticCausalModel
+from dowhy.gcm.causal_models import PARENTS_DURING_FIT
+
+from dowhy_bwgp.active_learning.candidates import read_candidates
+from dowhy_bwgp.active_learning.choice import ExperimentChoice, objective_of
+from dowhy_bwgp.active_learning.goals import measured_nodes
+from dowhy_bwgp.active_learning.objective import Objective
+from dowhy_bwgp.active_learning.records.assignment import always_set_roots, choose_mechanisms
+from dowhy_bwgp.active_learning.records.failures import Failures
+from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger
+from dowhy_bwgp.active_learning.records.rows import read_rows, read_tolerances, score_rows
+from dowhy_bwgp.active_learning.records.stored_model import fingerprint
+from dowhy_bwgp.active_learning.records.surprises import far_settings, wild_outcomes
+from dowhy_bwgp.active_learning.records.terms import PriceList, Terms
+from dowhy_bwgp.active_learning.risk.yardstick import Yardstick, make_yardstick
+from dowhy_bwgp.active_learning.space_filling import SpaceFilling
+from dowhy_bwgp.arrays import Flags
+from dowhy_bwgp.graph.copying import copy_model
+from dowhy_bwgp.graph.fitting import fit_nodes, training_rows
+from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
+from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.tables import as_pandas, presented
+from dowhy_bwgp.graph.tasks import progress, seeded
+
+_FEWEST_ROWS = 5
+
+
+class Progress:
+    """A campaign at one moment. A method that returns another fits the model, in place, for that one.
+
+    Attributes:
+        fingerprint: Of the model when it was fitted for this moment.
+    """
+
+    def __init__(
+        self,
+        causal_model: ProbabilisticCausalModel,
+        terms: Terms,
+        ledger: Ledger,
+        fingerprint: dict[Hashable, int] | None = None,
+    ) -> None:
+        self.model, self.terms, self.ledger, self.fingerprint = causal_model, terms, ledger, fingerprint or {}
+
+    def fitted(self, first_new_row: int | None = None) -> "Progress":
+        """Fit every node afresh, or only those that the new rows teach, each from its present fit."""
+        model, ledger, taught = self.model, self.ledger, None
+        table = presented(model, ledger.data)
+        is_new = choose_mechanisms(model, self.terms.assigned, table, self.terms.price_list.candidates)
+        if self.lacking:
+            for attributes in model.graph.nodes.values():
+                attributes.pop(PARENTS_DURING_FIT, None)
+            return self
+        if first_new_row is not None and not is_new:
+            taught = [node for node, rows in self._usable.items() if rows[first_new_row:].any()]
+        if taught != []:
+            n_jobs = self.terms.effort.n_jobs
+            fit_nodes(
+                model, ledger.data, ledger.intervened, n_jobs, refitted=taught, stand_ins=self.stand_ins, is_quiet=True
+            )
+        return Progress(model, self.terms, ledger, fingerprint(model))
+
+    def after(self, entries: Sequence[Entry]) -> "Progress":
+        """Learn from one batch, and give its entries their figures."""
+        before = {"risk_before": self.standing["risk"]}
+        scores = [
+            {} if self.lacking else score_rows(self.model, own.experiment.intervention, own.data) for own in entries
+        ]
+        ledger = replace(self.ledger, entries=(*self.ledger.entries, *entries))
+        later = Progress(self.model, self.terms, ledger).fitted(None if self.lacking else len(self.ledger.data))
+        figured = (replace(own, figures=s | before | later.standing) for own, s in zip(entries, scores, strict=True))
+        later.ledger = replace(ledger, entries=(*self.ledger.entries, *figured))
+        return later
+
+    def replayed(self) -> Ledger:
+        """The ledger with the figures that edits have outdated, from learning those batches again on a copy."""
+        entries = self.ledger.entries
+        kept = tuple(takewhile(lambda own: own.figures is not None, entries))
+        if len(kept) == len(entries):
+            return self.ledger
+        batches = [list(own) for _, own in groupby(entries[len(kept) :], lambda own: own.batch)]
+        with seeded(self.terms.effort.seed), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They were given when the rows were recorded.
+            past = Progress(copy_model(self.model), self.terms, replace(self.ledger, entries=kept)).fitted()
+            for batch in progress(batches, "Replaying the history"):
+                past = past.after(batch)
+        done, last = past.ledger.entries, batches[-1][0].batch
+        now = (replace(own, figures=(own.figures or {}) | self.standing) if own.batch == last else own for own in done)
+        return replace(self.ledger, entries=tuple(now))
+
+    def noting(self, ledger: Ledger) -> "Progress":
+        """The same moment, with other pending experiments or figures."""
+        twin = copy.copy(self)
+        twin.ledger = ledger
+        return twin
+
+    def offering(
+        self, candidates: list[Mapping[Any, Any]], price: Callable[[list[Intervention]], PriceList]
+    ) -> "Progress":
+        """The same rows with other candidates."""
+        model = self.model
+        is_new = choose_mechanisms(model, self.terms.assigned, presented(model, self.ledger.data), candidates)
+        terms = replace(self.terms, price_list=price(read_candidates(model, candidates)), yardstick=None)
+        later = Progress(model, terms, self.ledger, self.fingerprint)
+        return later.fitted() if is_new or later.stand_ins != self.stand_ins else later
+
+    def check(self) -> None:
+        """Refuse terms that cannot be served, now and not when rows come in."""
+        self.tolerances()
+        for node in self.lacking:
+            if node not in self.stand_ins and all(node in own.intervention for own in self.terms.price_list.offered):
+                raise ValueError(
+                    f"Every candidate sets {node!r}, so its mechanism could never be learnt. Take the edges into it "
+                    "out of the graph, or offer a candidate that leaves it alone."
+                )
+        _ = self.standing
+
+    def tolerances(self) -> dict[Hashable, float]:
+        """How far each numeric node may miss its setting."""
+        return read_tolerances(self.model, self.terms.tolerance, self.ledger.first, self.terms.price_list.candidates)
+
+    def read(self, given: Mapping[Any, Any], rows: Any) -> tuple[Intervention, pd.DataFrame, tuple[Hashable, ...]]:
+        """A checked intervention, its rows, and the nodes that were not measured."""
+        model, data, rows = self.model, self.ledger.data, as_pandas(rows)
+        if isinstance(rows, pd.DataFrame) and any(
+            node in rows and data[node].isna().all() for node in self.terms.assigned
+        ):
+            # A node's first values tell whether it holds numbers, labels or dates.
+            first = rows[[node for node in data if node in rows and data[node].isna().all()]]
+            known = pd.concat([presented(model, data).dropna(axis=1, how="all"), first], ignore_index=True)
+            choose_mechanisms(model, self.terms.assigned, known, self.terms.price_list.candidates)
+        intervention = InterventionReader(model)(given, allow_new_labels=True)
+        return intervention, *read_rows(model, intervention, rows, self.tolerances())
+
+    def corrected(self, entry: Entry, rows: Any, given: Mapping[Any, Any] | None, cost: float | None) -> Entry:
+        """An entry with what is given in place of its own. A listed price follows the intervention and the rows."""
+        old, price_list = entry.experiment, self.terms.price_list
+        new = old.intervention if given is None else InterventionReader(self.model)(given, allow_new_labels=True)
+        if rows is None and len(entry.data):
+            # The old settings may have been filled in, and never measured.
+            moved = [node for node, own in old.intervention.items() if new.get(node, own) != own]
+            filled = [node for node in moved if all(value == old.intervention[node] for value in entry.data[node])]
+            rows = entry.data.drop(columns=[*filled, *entry.unmeasured])
+        if rows is not None:
+            _, data, unmeasured = self.read(new, rows)
+            entry = replace(entry, data=data, unmeasured=unmeasured)
+        size, listed = len(entry.data) or old.rows, price_list.listed(old.intervention)
+        is_listed = listed is not None and replace(listed, rows=old.rows).cost == old.cost
+        if cost is not None or (is_listed and new != old.intervention):
+            return replace(entry, experiment=price_list.priced(new, size, cost))
+        return replace(entry, experiment=replace(old, intervention=new, rows=size))
+
+    def surprises(self, entries: Sequence[Entry]) -> list[str]:
+        """What looks like a slip in entries that have not been learnt yet."""
+        news = [message for own in entries for message in far_settings(own, self.terms.price_list.candidates)]
+        with seeded(self.terms.effort.seed):
+            return news + [message for own in entries if not self.lacking for message in wild_outcomes(self.model, own)]
+
+    def wait(self) -> str:
+        """What the first fit is waiting for, in words."""
+        node, count = max(self.lacking.items(), key=lambda pair: pair[1])
+        return f"{node!r} needs {count} more row(s) that leave it alone, and hold it and its parents"
+
+    def choice(self) -> ExperimentChoice:
+        """The choice of the next experiments."""
+        offered = self.terms.price_list.offered
+        return ExperimentChoice(self.model, self.objective, offered, self.ledger.pending, self.failures.chances)
+
+    @cached_property
+    def lacking(self) -> dict[Hashable, int]:
+        """For a campaign that began with no rows, how many more each node needs before the first fit."""
+        counts = {node: needed - int(self._usable[node].sum()) for node, needed in self._needed.items()}
+        return {node: count for node, count in counts.items() if count > 0}
+
+    @cached_property
+    def stand_ins(self) -> list[Hashable]:
+        """The roots that every row and candidate sets. Their settings stand in for a distribution of their own."""
+        ledger, roots = self.ledger, always_set_roots(self.model, self.terms.price_list.candidates)
+        return [node for node in roots if (ledger.intervened[node] | ledger.data[node].isna()).all()]
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        """It comes from the rows of the first fit, so that the history keeps one measure."""
+        terms, data = self.terms, self.ledger.data
+        ends = (np.flatnonzero(self._usable[node])[needed - 1] + 1 for node, needed in self._needed.items())
+        is_early = np.arange(len(data)) < max(ends, default=len(self.ledger.first))
+        rows = {node: data[usable & is_early] for node, usable in self._usable.items()}
+        arguments = terms.price_list.candidates, terms.domains, terms.weights, terms.target
+        return terms.yardstick or make_yardstick(self.model, *arguments, rows)
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The goal's, or until there is a fit, that of filling the space."""
+        terms, entries = self.terms, self.ledger.entries
+        if self.lacking:
+            tried = [own.experiment.intervention for own in entries]
+            return SpaceFilling(terms.price_list.offered, tried, self.failures.nodes)
+        effort = replace(terms.effort, seed=(terms.effort.seed + len(entries)) % 2**31)
+        return objective_of(self.model, terms.goal, terms.price_list.offered, lambda: self.yardstick, effort)
+
+    @cached_property
+    def standing(self) -> dict[str, float]:
+        """See `Objective.standing`. There is none while the candidates hold a label that no row has shown."""
+        labelled = {node: column for node in self.model.graph if not (column := column_of(self.model, node)).is_numeric}
+        for candidate in self.terms.price_list.candidates if labelled else ():
+            if any(candidate[node] not in (labelled[node].levels or ()) for node in candidate.keys() & labelled.keys()):
+                return {"risk": math.nan}
+        return self.objective.standing()
+
+    @property
+    def failures(self) -> Failures:
+        """Under a goal a run fails if it lacks the goal's node, and otherwise if it cannot teach one that has risk."""
+        graph = self.model.graph
+        if (goal := self.terms.goal) is not None:
+            return Failures(self.model, self.ledger, {node: [node] for node in measured_nodes(goal)[:1]})
+        nodes = filter(graph.in_degree, graph) if self.lacking else self.yardstick.weights
+        return Failures(self.model, self.ledger, {node: [node, *graph.predecessors(node)] for node in nodes})
+
+    @cached_property
+    def _usable(self) -> dict[Hashable, Flags]:
+        data, was_set = self.ledger.data, self.ledger.intervened
+        return {
+            node: training_rows(self.model, node, data, was_set[node].to_numpy() & (node not in self.stand_ins))
+            for node in self.model.graph
+        }
+
+    @cached_property
+    def _needed(self) -> dict[Hashable, int]:
+        """A node needs a row more than a plane over its upstream roots takes."""
+        graph = self.model.graph
+        roots = {node for node in graph if not graph.in_degree(node)}
+        return {
+            node: 1 if node in roots else max(_FEWEST_ROWS, len(roots & nx.ancestors(graph, node)) + 2)
+            for node in (() if len(self.ledger.first) else graph)
+        }

@@ -1,0 +1,109 @@
+"""How quickly does a campaign find the best setting, beside BoTorch, or narrow one effect?
+
+    python examples/benchmarks/goals.py RESULTS_FOLDER
+
+The run resumes from the files that the folder holds.
+"""
+
+from functools import cache
+
+import harness
+import numpy as np
+import pandas as pd
+import torch
+from dowhy import gcm
+from processes import PROCESSES
+
+from dowhy_bwgp import active_learning as al
+
+FIRST_RUNS, FURTHER_RUNS, LAST_STEPS = 8, 22, 10
+
+
+@cache
+def search_space(name):
+    """1,000 candidates, and the true expected outcome under each."""
+    process = PROCESSES[name]
+    candidates = al.make_candidates(dict.fromkeys(process.knobs, (0, 1)), num_candidates=1000)
+    return candidates, np.array([process.expected(candidate) for candidate in candidates])
+
+
+def campaign_search(process, candidates, first, run):
+    """Each method yields the position of the candidate that it recommends, after each further run."""
+    model = gcm.InvertibleStructuralCausalModel(process.graph.copy())
+    campaign = al.Campaign(model, None, candidates, goal=al.Maximize(process.outcome))
+    campaign.record_batch([(candidates[index], run(index)) for index in first])
+    while True:
+        setting = campaign.suggest().intervention[0]
+        campaign.record(setting, run(candidates.index(setting)))
+        yield candidates.index(campaign.best().intervention[0])
+
+
+def botorch_search(process, candidates, first, run):
+    from botorch.acquisition.logei import qLogNoisyExpectedImprovement
+    from botorch.fit import fit_gpytorch_mll
+    from botorch.models import SingleTaskGP
+    from gpytorch.mlls import ExactMarginalLogLikelihood
+
+    x, tried = torch.tensor(pd.DataFrame(candidates).to_numpy()), list(first)
+    outcomes = [run(index)[process.outcome].item() for index in first]
+    while True:
+        model = SingleTaskGP(x[tried], torch.tensor(outcomes, dtype=torch.float64)[:, None])
+        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+        with torch.no_grad():
+            if len(tried) > len(first):
+                yield int(model.posterior(x[:, None]).mean.argmax())
+            tried.append(int(qLogNoisyExpectedImprovement(model, x[tried])(x[:, None]).argmax()))
+        outcomes.append(run(tried[-1])[process.outcome].item())
+
+
+SEARCHES = {"Maximize": campaign_search, "BoTorch": botorch_search}
+
+
+def search(name, seed, method):
+    process, (candidates, values), rng = PROCESSES[name], search_space(name), np.random.default_rng(seed)
+    gcm.util.general.set_random_seed(seed)
+    torch.manual_seed(seed)
+    # Neighbours in the candidates' sequence are spread over the space.
+    first = (rng.integers(len(candidates)) + np.arange(FIRST_RUNS)) % len(candidates)
+    steps = SEARCHES[method](process, candidates, first, lambda index: process.run(candidates[index], 1, rng))
+    chosen, seconds = zip(*(harness.timed(next, steps) for _ in range(FURTHER_RUNS)), strict=True)
+    regrets = (values.max() - values[list(chosen)]) / (values.max() - np.median(values))
+    lines = {"step": range(1, FURTHER_RUNS + 1), "regret": regrets, "seconds": seconds}
+    return pd.DataFrame({"name": name, "seed": seed, "method": method} | lines)
+
+
+def report_searches(runs):
+    lines = []
+    for (name, method), own in runs.groupby(["name", "method"], sort=False):
+        late, every = (own[own.step > start].groupby("seed").regret.mean() for start in (FURTHER_RUNS - LAST_STEPS, 0))
+        lines.append(
+            {
+                "Process": name,
+                "Method": method,
+                "Regret, last ten steps": harness.mean_and_error(100 * late, 2),
+                "All steps": harness.mean_and_error(100 * every, 2),
+                "Seconds a step": f"{own.seconds.median():.2f}",
+            }
+        )
+    return harness.markdown_table(lines)
+
+
+def main(arguments=None):
+    parser = harness.command_line(__doc__, "results")
+    harness.add_subset(parser, "--processes", PROCESSES)
+    harness.add_subset(parser, "--methods", SEARCHES)
+    harness.add_seeds(parser, 20)
+    options = parser.parse_args(arguments)
+    harness.set_up()
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    wanted = [
+        {"name": name, "seed": seed, "method": method}
+        for seed in seeds
+        for name in options.processes
+        for method in options.methods
+    ]
+    print(report_searches(harness.resume_table(options.results / "searches.csv", wanted, search)))
+
+
+if __name__ == "__main__":
+    main()
