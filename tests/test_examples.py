@@ -152,6 +152,22 @@ def test_the_lalonde_example_finds_the_experiments_effect(script, capsys):
     assert float(re.search(r"simulated +([\d.]+)", text)[1]) == pytest.approx(6349, rel=0.15)
 
 
+def test_the_nhefs_example_agrees_with_the_textbook(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    effect = script("nhefs").effect.summary().iloc[0]
+    assert 2 < effect.lower < 3.5 < effect.upper < 5
+
+
+def test_the_chemist_finds_the_best_recipe_despite_a_slip(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(UserWarning, match="Experiment 8 has a surprising 'yield'"):
+        example = script("chemist")
+    campaign = example.campaign
+    assert (campaign.failures.index.tolist(), campaign.spent) == ([9], 16)
+    # The best recipe gives 86, and the median one 56.
+    assert np.mean([example.run_in_the_lab(campaign.best().intervention[0])["yield"] for _ in range(20)]) > 80
+
+
 def test_the_papers_figures_are_drawn(script, tmp_path):
     script("paper_figures").main([str(tmp_path / "figures.png")])
     assert imread(tmp_path / "figures.png").std() > 0

@@ -170,6 +170,9 @@ def read_groups(by: Any, data: pd.DataFrame) -> tuple[Indices, pd.Index | None]:
         raise ValueError("by needs at least one column, but it is empty. Leave it out to average over all rows.")
     keys = [_group_key(key, data) for key in (by if isinstance(by, list) else [by])]
     try:
+        # pandas takes an unknown name in a list for the group of a table's only row.
+        if pd.api.types.is_scalar(by) and by not in [*data.columns, *data.index.names]:
+            raise KeyError(by)
         grouped = data.groupby(keys, dropna=False, observed=True)
         sizes = grouped.size()
     except (KeyError, ValueError, TypeError, AssertionError) as error:

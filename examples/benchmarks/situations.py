@@ -42,7 +42,7 @@ def measure(situation, seed):
 def summarise(runs):
     how = {"crps": gmean, "coverage": "mean", "average_covered": "mean", "seconds": "mean"}
     table = runs.groupby("situation", sort=False).agg(how)
-    table.loc["all"] = table.agg(how)
+    table.loc["all"] = table.mean().to_dict() | {"crps": gmean(table.crps)}
     return table
 
 

@@ -63,8 +63,9 @@ def test_training_rows_are_lined_up_across_missing_cells_or_refused(fitted):
     data["m"], data["flag"] = data.t * data.w + 0.1 * rng.normal(size=80), rng.random(80) < expit(data.w + data.t)
     data["y"] = (data.m + data.x + 0.1 * rng.normal(size=80)).mask(data.index % 4 == 0)
     model = fitted({"m": ["t", "w"], "y": ["m", "x"]}, data, mechanism=bwgp.GPMechanism())
-    default, given = (bwgp.average_causal_effect(model, "y", {"t": 1}, {"t": 0}, own) for own in (None, data.dropna()))
+    default, given = (bwgp.average_causal_effect(model, "y", {"t": 1}, {"t": 0}, own) for own in (None, data))
     np.testing.assert_allclose(default.summary(), given.summary())
+    data.loc[1, "w"] = np.nan
     model = fitted({"flag": ["t", "w"], "y": ["flag", "x"]}, data, mechanism=bwgp.GPMechanism())
     with pytest.raises(ValueError, match=r"training values of 'w' cannot be lined up .* Pass observed_data"):
         bwgp.average_causal_effect(model, "y", {"t": 1}, {"t": 0})
