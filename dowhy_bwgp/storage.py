@@ -169,12 +169,23 @@ def _ledger_from_1(state: Plain) -> Plain:
         for line in lines:
             figures = {name: line[name] for name in ("log_score", "coverage", "risk_before", "risk")}
             own = {"step": len(entries) + 1, "batch": batch, "data": data[start : start + line["rows"]]}
-            experiment = {"intervention": line["intervention"], "rows": line["rows"], "setup_cost": line["cost"]}
+            experiment = _experiment_from_1(line, state["offered"])
             entries.append(
                 _record("Entry", own | {"figures": figures}) | {"experiment": _record("Experiment", experiment)}
             )
             start += line["rows"]
     return _record("Ledger", first) | {"entries": entries}
+
+
+def _experiment_from_1(line: Plain, offered: list[Plain]) -> Plain:
+    """Format 1 kept the whole cost alone. If that is the listed price, its parts are known."""
+    for own in offered:
+        if (
+            own["intervention"] == line["intervention"]
+            and own["setup_cost"] + line["rows"] * own["row_cost"] == line["cost"]
+        ):
+            return own | {"rows": line["rows"]}
+    return {"intervention": line["intervention"], "rows": line["rows"], "setup_cost": line["cost"], "is_listed": False}
 
 
 def _kernel_from_1(kernel: Plain) -> Plain:

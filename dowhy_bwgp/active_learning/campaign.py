@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial, wraps
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import pandas as pd
@@ -47,7 +46,7 @@ from dowhy_bwgp.active_learning.records.stored_model import (
 )
 from dowhy_bwgp.active_learning.records.surprises import far_settings
 from dowhy_bwgp.active_learning.records.terms import PriceList, Terms, plain_copy
-from dowhy_bwgp.active_learning.records.views import LentFrame, ListedCandidates
+from dowhy_bwgp.active_learning.records.views import LentFrame, ListedCandidates, ReadOnlyDict
 from dowhy_bwgp.active_learning.regret import Regret
 from dowhy_bwgp.active_learning.risk.objective import MechanismRisk
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains
@@ -61,6 +60,7 @@ from dowhy_bwgp.storage import Plain, from_stored, to_stored
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_EARLIER_SLIP = "If the slip is in an earlier row of `campaign.data`, use `campaign.correct` first. "
 _KEPT = "Nothing was recorded; the rows are kept in `campaign.refused`."
 
 
@@ -179,7 +179,12 @@ class Campaign:
             raise ValueError(f"best() needs a goal of Maximize or Minimize, but `campaign.goal` is {self.goal}.")
         objective = self._fitted().objective
         assert isinstance(objective, Regret)
-        return objective.table(check_probability("level", level))
+        table = objective.table(check_probability("level", level))
+        if "probability_feasible" in table and not table["probability_feasible"].any():
+            warnings.warn(
+                "No candidate is expected to keep the goal's bounds, so the nearest come first.", stacklevel=5
+            )
+        return table
 
     @_all_or_nothing
     def start(self, intervention: Mapping[Any, Any], rows: int | None = None, *, cost: float | None = None) -> None:
@@ -309,7 +314,7 @@ class Campaign:
     @property
     def candidates(self) -> list[Intervention]:
         """The interventions on offer. Assign others to replace them."""
-        return ListedCandidates(map(dict, self._price_list.candidates))
+        return ListedCandidates(map(ReadOnlyDict, self._price_list.candidates))
 
     @candidates.setter
     @_all_or_nothing
@@ -326,9 +331,9 @@ class Campaign:
         self._budget = None if budget in (None, math.inf) else check_amount("budget", budget, allow_zero=True)
 
     @property
-    def tolerance(self) -> Mapping[Hashable, float]:
+    def tolerance(self) -> dict[Hashable, float]:
         """The tolerance of each numeric node. Assign one number for all, or a mapping for the nodes to change."""
-        return MappingProxyType(self._progress.tolerances())
+        return ReadOnlyDict(self._progress.tolerances())
 
     @tolerance.setter
     @_all_or_nothing
@@ -483,7 +488,8 @@ class Campaign:
         except BaseException as error:
             self.refused.extend([kept(entry) for entry in entries])
             if type(error) in (ValueError, TypeError, ArgumentTypeError):
-                raise type(error)(f"{error} {_KEPT}") from error
+                has_few_rows = self._progress.lacking and self._ledger.entries
+                raise type(error)(f"{error} {_EARLIER_SLIP * bool(has_few_rows)}{_KEPT}") from error
             raise
         # Only now, so that a filter which raises cannot undo the recording.
         for message in news:
@@ -510,6 +516,13 @@ class Campaign:
     ) -> list[str]:
         old = self._ledger.entry(step)
         new = self._current().corrected(old, rows, given, cost)
-        self._progress = Progress(self._model, self._terms, self._ledger.edited(old, new)).fitted()
+        ledger = self._ledger
+        if rows is None and given is None:
+            entries = tuple(replace(old, experiment=new.experiment) if own is old else own for own in ledger.entries)
+            self._progress = self._progress.noting(replace(ledger, entries=entries))
+            return []
+        if new.experiment.intervention != old.experiment.intervention:
+            ledger, _ = ledger.without_pending(new.experiment.intervention)
+        self._progress = Progress(self._model, self._terms, ledger.edited(old, new)).fitted()
         offered, candidates = self._price_list.offered, self._price_list.candidates
         return [*far_settings(new, candidates), *self._progress.failures.news([new], offered)]

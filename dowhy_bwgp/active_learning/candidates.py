@@ -29,16 +29,18 @@ Sizes = int | Sequence[int] | Callable[[Intervention], int | Sequence[int]]
 Pending: TypeAlias = Iterable[Mapping[Any, Any] | tuple[Mapping[Any, Any], int]] | pd.DataFrame
 
 MAX_CANDIDATES = 100_000
+_ROUNDS = 32
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """An intervention, with the number of rows to take under it and its prices."""
+    """An intervention, the number of rows to take under it, and its prices: listed ones, or a cost of its own."""
 
     intervention: Intervention
     rows: int = 1
     setup_cost: float = 1.0
     row_cost: float = 0.0
+    is_listed: bool = True
 
     @property
     def cost(self) -> float:
@@ -209,12 +211,15 @@ def _fill_space(
     settings: Mapping[Any, Any], options: dict[Any, list[Any]], count: int, is_free: bool
 ) -> list[Intervention]:
     """Settings of all nodes at the points of a scrambled Halton sequence. If ``is_free``, a range gives any value."""
-    columns = []
-    for (node, setting), uniforms in zip(
-        settings.items(), qmc.Halton(len(settings), seed=0).random(count).T, strict=True
-    ):
-        if is_free and isinstance(setting, tuple):
-            columns.append((setting[0] + uniforms * (setting[1] - setting[0])).tolist())
-        else:
-            columns.append([options[node][int(place)] for place in uniforms * len(options[node])])
-    return [dict(zip(settings, values, strict=True)) for values in dict.fromkeys(zip(*columns, strict=True))]
+    sequence, found = qmc.Halton(len(settings), seed=0), dict[tuple[Any, ...], None]()
+    for _ in range(_ROUNDS):  # Points may fall on the same levels.
+        columns = []
+        for (node, setting), uniforms in zip(settings.items(), sequence.random(count).T, strict=True):
+            if is_free and isinstance(setting, tuple):
+                columns.append((setting[0] + uniforms * (setting[1] - setting[0])).tolist())
+            else:
+                columns.append([options[node][int(place)] for place in uniforms * len(options[node])])
+        found |= dict.fromkeys(zip(*columns, strict=True))
+        if len(found) >= count:
+            break
+    return [dict(zip(settings, values, strict=True)) for values in islice(found, count)]

@@ -30,7 +30,7 @@ class Maximize(_Optimize):
     """Find the candidate under which a node's expected value is highest.
 
     Args:
-        node: A quantity, or a node with two labels, of which the later counts as 1.
+        node: A quantity, or a node with two labels, of which the later in order counts as 1.
         subject_to: For other nodes, the ``(low, high)`` in which their expected values must lie. An end may be None.
     """
 
@@ -74,6 +74,11 @@ def measured_nodes(goal: Goal) -> list[Hashable]:
         if isinstance(goal, LearnEffect)
         else list(dict.fromkeys([goal.node, *(goal.subject_to or ())]))
     )
+
+
+def arms_of(goal: Goal | None) -> list[Mapping[Hashable, Any]]:
+    """The interventions that a goal compares."""
+    return [goal.interventions_alternative, goal.interventions_reference] if isinstance(goal, LearnEffect) else []
 
 
 def subject_of(goal: Goal | None) -> str | None:

@@ -16,7 +16,7 @@ from dowhy_bwgp.active_learning.candidates import Experiment, setting_key
 from dowhy_bwgp.active_learning.goals import Maximize, Minimize, measured_nodes
 from dowhy_bwgp.active_learning.objective import Effort, Forecast, Gains
 from dowhy_bwgp.active_learning.simulation import on_lines, uncertain_causes
-from dowhy_bwgp.arrays import Flags, Floats, row_chunks
+from dowhy_bwgp.arrays import Floats, row_chunks
 from dowhy_bwgp.graph.estimates import median_and_ends
 from dowhy_bwgp.graph.interventions import Intervention
 from dowhy_bwgp.graph.population import Population
@@ -33,13 +33,14 @@ class _Sketch(NamedTuple):
     """What some interventions lead to in each draw.
 
     Attributes:
-        values, is_allowed: (interventions, k) the goal's expected value, and whether all bounds hold.
+        values: (interventions, k) the goal's expected value.
+        excess: (interventions, k, bounds) how far each bounded node's lies beyond its bounds.
         means: (interventions, k, measurements) the expected value of all that a row would measure.
         noise: (interventions, measurements, measurements) the covariance of a row about those.
     """
 
     values: Floats
-    is_allowed: Flags
+    excess: Floats
     means: Floats
     noise: Floats
 
@@ -59,9 +60,10 @@ class Regret:
         self._sign = 1 if isinstance(goal, Maximize) else -1
         self.candidates = list({setting_key(own.intervention): own.intervention for own in offered}.values())
         rough = self.sketch(self.candidates, _SCREENING_DRAWS, _SCREENING_TWINS)
-        # A candidate that breaks a bound is worth less than any that keeps it.
+        # A candidate that breaks a bound is worth less than any that keeps it, and less the further out it is.
         low, high = np.quantile(self._sign * rough.values, [0.05, 0.95])
-        self._worst = low - (high - low)
+        self._worst, self._span = 2 * low - high, high - low or 1.0
+        self._usual_excess = rough.excess.mean(axis=(0, 1)) + 1e-100
         worths = self.worths(rough)
         by_mean = np.argsort(-worths.mean(axis=1), kind="stable")
         gaps = worths - worths[by_mean[0]]
@@ -80,7 +82,8 @@ class Regret:
 
     def worths(self, sketch: _Sketch) -> Floats:
         """(interventions, k) what is to be made high."""
-        return np.where(sketch.is_allowed, self._sign * sketch.values, self._worst)
+        broken = self._worst - self._span * (sketch.excess / (sketch.excess + self._usual_excess)).sum(axis=2)
+        return np.where(sketch.excess.any(axis=2), broken, self._sign * sketch.values)
 
     def forecast(self, experiments: Sequence[Experiment], upcoming: Sequence[Experiment], num_commits: int) -> Forecast:
         return _KnowledgeGradient(self, experiments)
@@ -96,7 +99,8 @@ class Regret:
         """Return the table that `Campaign.best` describes."""
         fine, worths = self.fine, self.worths(self.fine)
         _, lower, upper = median_and_ends(fine.values, level)
-        is_best = (worths == worths.max(axis=0)) & fine.is_allowed
+        is_allowed = ~fine.excess.any(axis=2)
+        is_best = (worths == worths.max(axis=0)) & is_allowed
         columns = {
             "intervention": [dict(self.candidates[index]) for index in self.leaders],
             "mean": fine.values.mean(axis=1),
@@ -105,7 +109,7 @@ class Regret:
             "probability_best": (is_best / np.maximum(is_best.sum(axis=0), 1)).mean(axis=1),
         }
         if self._goal.subject_to:
-            columns["probability_feasible"] = fine.is_allowed.mean(axis=1)
+            columns["probability_feasible"] = is_allowed.mean(axis=1)
         return pd.DataFrame(columns).iloc[np.argsort(-worths.mean(axis=1), kind="stable")].reset_index(drop=True)
 
     def _sketch(self, interventions: Sequence[Intervention], count: int, twins: int) -> _Sketch:
@@ -122,13 +126,13 @@ class Regret:
             for node in {*self._measured, *nodes}
         }
         expected = {node: population.expectations(node, states)[..., -1] for node in nodes}
-        is_allowed = np.ones((len(keys), count), dtype=bool)
-        for node, (low, high) in (self._goal.subject_to or {}).items():
-            is_allowed &= (np.array(low) <= expected[node]) & (expected[node] <= np.array(high))
+        excess = np.zeros((len(keys), count, len(bounds := self._goal.subject_to or {})))
+        for number, (node, (low, high)) in enumerate(bounds.items()):
+            excess[..., number] = np.maximum(np.array(low) - expected[node], expected[node] - np.array(high)).clip(0)
         measured = np.concatenate([rows[node] for node in self._measured], axis=-1)
         means = measured.mean(axis=1)
         noise = (measured - means[:, None]).reshape(len(keys), twins * count, -1)
-        return _Sketch(expected[nodes[0]], is_allowed, means, noise.mT @ noise / (twins * count))
+        return _Sketch(expected[nodes[0]], excess, means, noise.mT @ noise / (twins * count))
 
 
 class _KnowledgeGradient:

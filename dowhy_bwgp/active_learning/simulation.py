@@ -1,5 +1,6 @@
 """The rows that experiments may give. An outcome is one posterior draw, which all experiments share."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Sequence
 
 import networkx as nx
@@ -7,7 +8,7 @@ import numpy as np
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.arrays import Values
-from dowhy_bwgp.columns.column import listing
+from dowhy_bwgp.columns.column import in_order, listing
 from dowhy_bwgp.graph.interventions import Intervention, values_of
 from dowhy_bwgp.graph.nodes import has_posterior, labels_of
 from dowhy_bwgp.graph.population import Population
@@ -46,6 +47,12 @@ def uncertain_causes(causal_model: ProbabilisticCausalModel, nodes: Sequence[Has
             raise ValueError(
                 f"A goal needs a number, but {node!r} holds the labels {listing(labels)}. Give its column numbers, or "
                 "add one that says whether it is the label that you want."
+            )
+        if labels and isinstance(labels[0], str) and labels == in_order(labels):
+            warnings.warn(
+                f"The goal takes {node!r} as the chance of {labels[-1]!r}, the later label when sorted. To say which "
+                "one you mean, give it as a column of booleans.",
+                stacklevel=2,
             )
     graph = causal_model.graph
     relevant = set(nodes).union(*(nx.ancestors(graph, node) for node in nodes))

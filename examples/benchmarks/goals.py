@@ -14,6 +14,7 @@ import torch
 from dowhy import gcm
 from processes import PROCESSES
 
+import dowhy_bwgp as bwgp
 from dowhy_bwgp import active_learning as al
 
 FIRST_RUNS, FURTHER_RUNS, LAST_STEPS = 8, 22, 10
@@ -88,21 +89,69 @@ def report_searches(runs):
     return harness.markdown_table(lines)
 
 
+LEARNERS = ("LearnEffect", "Default goal", "Random")
+
+
+def learn_effect(name, seed, method):
+    """The effect of turning the first knob from 0.2 to 0.8, with the others at a setting that the seed picks."""
+    process, (candidates, _), rng = PROCESSES[name], search_space(name), np.random.default_rng(seed)
+    gcm.util.general.set_random_seed(seed)
+    others = dict(zip(process.knobs, rng.uniform(0.2, 0.8, len(process.knobs)), strict=True))
+    arms = [others | {process.knobs[0]: value} for value in (0.8, 0.2)]
+    truth = process.expected(arms[0]) - process.expected(arms[1])
+    model = gcm.InvertibleStructuralCausalModel(process.graph.copy())
+    goal = al.LearnEffect(process.outcome, *arms) if method == "LearnEffect" else None
+    campaign, lines = al.Campaign(model, None, candidates, goal=goal), []
+    first = (rng.integers(len(candidates)) + np.arange(FIRST_RUNS)) % len(candidates)
+    campaign.record_batch([(candidates[index], process.run(candidates[index], 1, rng)) for index in first])
+    for step in range(1, FURTHER_RUNS + 1):
+        setting = rng.choice(candidates) if method == "Random" else campaign.suggest().intervention[0]
+        campaign.record(setting, process.run(setting, 1, rng))
+        effect = bwgp.average_causal_effect(model, process.outcome, *arms, campaign.data.head(1)).summary().iloc[0]
+        lines.append(
+            {"step": step, "width": effect.upper - effect.lower, "covered": effect.lower < truth < effect.upper}
+        )
+    return pd.DataFrame(lines).assign(name=name, seed=seed, method=method)
+
+
+def report_effects(runs):
+    lines = []
+    for name, own in runs.groupby("name", sort=False):
+        widths = own.pivot_table("width", "step", "method", lambda values: np.exp(np.log(values).mean()))
+        for method, final in widths.iloc[-1].items():
+            reached = widths.index[widths.get("LearnEffect", widths[method] * np.inf) <= final]
+            lines.append(
+                {
+                    "Process": name,
+                    "Method": method,
+                    "Last width": f"{final:.3g}",
+                    "Runs that LearnEffect needs for it": reached.min() if len(reached) else "-",
+                    "95% intervals cover": f"{own.covered[own.method == method].mean():.0%}",
+                }
+            )
+    return harness.markdown_table(lines)
+
+
 def main(arguments=None):
     parser = harness.command_line(__doc__, "results")
     harness.add_subset(parser, "--processes", PROCESSES)
-    harness.add_subset(parser, "--methods", SEARCHES)
+    harness.add_subset(parser, "--methods", [*SEARCHES, *LEARNERS])
     harness.add_seeds(parser, 20)
     options = parser.parse_args(arguments)
     harness.set_up()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
-    wanted = [
-        {"name": name, "seed": seed, "method": method}
-        for seed in seeds
-        for name in options.processes
-        for method in options.methods
-    ]
-    print(report_searches(harness.resume_table(options.results / "searches.csv", wanted, search)))
+    for methods, measure, report in ((SEARCHES, search, report_searches), (LEARNERS, learn_effect, report_effects)):
+        wanted = [
+            {"name": name, "seed": seed, "method": method}
+            for seed in seeds
+            for name in options.processes
+            for method in options.methods
+            if method in methods
+        ]
+        if wanted:
+            print(
+                report(harness.resume_table(options.results / f"{measure.__name__}.csv", wanted, measure)), end="\n\n"
+            )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 
+import dowhy_bwgp as bwgp
 from dowhy_bwgp import active_learning as al
 
 CANDIDATES = [{"a": -2.0}, {"a": 0.5}, {"a": 2.0}, {"b": 1.0}]
@@ -137,7 +138,8 @@ def test_edits_in_place_raise(recorded):
     frame = campaign.data
     with pytest.raises(ValueError, match="read-only"):
         frame.loc[0, "c"] = 5.0
-    frame["note"] = "added columns do no harm"
+    frame.insert(0, "note", "added columns do no harm")
+    frame.sort_values("c", inplace=True)
     campaign.suggest()
     frame = campaign.data
     frame["c"] = 0.0
@@ -239,3 +241,52 @@ def test_a_node_that_could_never_be_learnt_is_refused_at_the_start():
     with pytest.raises(ValueError, match="Every candidate sets 'm'"):
         al.Campaign(model, None, [{"m": 0.0}, {"m": 1.0}])
     assert not any(model.graph.nodes.values())
+
+
+@pytest.fixture
+def blank():
+    def build(**options):
+        model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([("x", "y"), ("z", "y")]))
+        return al.Campaign(model, None, [{"x": 0.0}, {"x": 1.0}, {"x": 2.0}, {"z": 1.0}], **options)
+
+    return build
+
+
+def test_a_campaign_can_be_edited_before_its_first_fit(blank):
+    campaign = blank(cost=lambda setting: 1 + ("z" in setting))
+    campaign.start({"z": 1.0})
+    for _ in range(2):
+        campaign.record({"x": 1.0}, pd.DataFrame({"y": [0.3]}))
+    campaign.correct(1, intervention={"z": 1.0})
+    campaign.remove(2)
+    campaign.record_failure({"x": 0.0})
+    assert campaign.history.cost.to_dict() == {1: 2, 3: 1}
+    assert campaign.data.x.isna().all()
+    assert campaign.pending == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target": "zz"},
+        {"weights": {"zz": 1}},
+        {"domains": {"zz": (0, 1)}},
+        {"goal": al.LearnEffect("y", {"x": "zz"}, {})},
+    ],
+)
+def test_bad_terms_are_refused_before_any_run_is_made(blank, options):
+    with pytest.raises(ValueError, match="'zz'"):
+        blank(**options)
+
+
+def test_a_label_that_was_tried_can_be_offered_and_compared():
+    data = pd.DataFrame({"metal": ["Pd", "Ni"] * 4, "y": np.random.normal(size=8)})
+    model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([("metal", "y")]))
+    bwgp.assign_causal_mechanisms(model, data, mechanism=bwgp.GPMechanism())
+    campaign = al.Campaign(model, data, [{"metal": "Pd"}])
+    for metal in ("Ni", "Cu"):
+        campaign.record({"metal": metal}, pd.DataFrame({"y": [0.1]}))
+    campaign.candidates += [{"metal": "Cu"}]
+    campaign.goal = al.LearnEffect("y", {"metal": "Cu"}, {"metal": "Pd"})
+    assert campaign.suggest().intervention[0] == {"metal": "Cu"}
+    assert np.isfinite(campaign.history.estimate[2])

@@ -72,6 +72,9 @@ def test_a_bound_on_another_node_rules_the_highest_out(plane):
     best = al.Campaign(model(), data, candidates, goal=al.Maximize("y", subject_to={"side": (None, 7.5)})).best()
     assert best.intervention[0] == candidates[1]
     assert best.probability_feasible.round().tolist() == [1, 1, 0, 0]
+    hopeless = al.Campaign(model(), data, candidates, goal=al.Minimize("y", subject_to={"side": (50, None)}))
+    with pytest.warns(UserWarning, match="No candidate is expected"):
+        assert hopeless.best().intervention.tolist() == candidates[::-1]
 
 
 def test_the_gain_is_the_fall_in_the_effects_variance(plane):
@@ -157,6 +160,7 @@ def test_a_goal_that_makes_no_sense_is_named(plane, goal, message):
 
 def test_candidates_set_every_knob_and_fill_the_space():
     assert al.make_candidates({"a": [1, 2], "b": ["x"]}, together=True) == [{"a": 1, "b": "x"}, {"a": 2, "b": "x"}]
+    assert len(pd.DataFrame(al.make_candidates(dict.fromkeys("abc", range(4)), num_candidates=60)).value_counts()) == 60
     knobs = dict.fromkeys("abcdefgh", (10, 20)) | {"mode": ["slow", "fast"]}
     table = pd.DataFrame(al.make_candidates(knobs, num_candidates=500))
     assert table.shape == (500, 9)

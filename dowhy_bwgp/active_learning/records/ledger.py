@@ -41,6 +41,7 @@ class Ledger:
     first_set: Flags
     entries: tuple[Entry, ...] = ()
     pending: tuple[Experiment, ...] = ()
+    last_removed: int = 0
 
     @cached_property
     def data(self) -> pd.DataFrame:
@@ -65,8 +66,8 @@ class Ledger:
 
     @property
     def next_step(self) -> int:
-        """The label of the next experiment."""
-        return self.entries[-1].step + 1 if self.entries else 1
+        """The label of the next experiment. None is used twice, so that a repeated `remove` cannot hit another."""
+        return max([self.last_removed, *(entry.step for entry in self.entries[-1:])]) + 1
 
     def remaining(self, budget: float | None) -> float | None:
         """What is left of a budget after recorded and pending experiments."""
@@ -85,7 +86,8 @@ class Ledger:
     def edited(self, old: Entry, new: Entry | None) -> "Ledger":
         """Replace an entry or take it out. That outdates the figures from its batch on."""
         entries = (own for entry in self.entries if (own := new if entry is old else entry))
-        return replace(self, entries=outdated(entries, old.batch))
+        last_removed = max(self.last_removed, 0 if new else old.step)
+        return replace(self, entries=outdated(entries, old.batch), last_removed=last_removed)
 
     def without_pending(self, intervention: Intervention) -> tuple["Ledger", Experiment | None]:
         """Take out the oldest pending experiment with this intervention, if there is one, and return it too."""

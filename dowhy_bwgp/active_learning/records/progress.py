@@ -17,7 +17,7 @@ from dowhy.gcm.causal_models import PARENTS_DURING_FIT
 
 from dowhy_bwgp.active_learning.candidates import read_candidates
 from dowhy_bwgp.active_learning.choice import ExperimentChoice, objective_of
-from dowhy_bwgp.active_learning.goals import measured_nodes
+from dowhy_bwgp.active_learning.goals import arms_of, measured_nodes
 from dowhy_bwgp.active_learning.objective import Objective
 from dowhy_bwgp.active_learning.records.assignment import always_set_roots, choose_mechanisms
 from dowhy_bwgp.active_learning.records.failures import Failures
@@ -26,15 +26,17 @@ from dowhy_bwgp.active_learning.records.rows import read_rows, read_tolerances, 
 from dowhy_bwgp.active_learning.records.stored_model import fingerprint
 from dowhy_bwgp.active_learning.records.surprises import far_settings, wild_outcomes
 from dowhy_bwgp.active_learning.records.terms import PriceList, Terms
-from dowhy_bwgp.active_learning.risk.yardstick import Yardstick, make_yardstick
+from dowhy_bwgp.active_learning.risk.yardstick import Yardstick, check_measure, make_yardstick
 from dowhy_bwgp.active_learning.space_filling import SpaceFilling
 from dowhy_bwgp.arrays import Flags
+from dowhy_bwgp.columns.kinds import widened
 from dowhy_bwgp.graph.copying import copy_model
 from dowhy_bwgp.graph.fitting import fit_nodes, training_rows
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
 from dowhy_bwgp.graph.nodes import column_of
 from dowhy_bwgp.graph.tables import as_pandas, presented
 from dowhy_bwgp.graph.tasks import progress, seeded
+from dowhy_bwgp.mechanisms.root import RootDistribution
 
 _FEWEST_ROWS = 5
 
@@ -71,6 +73,10 @@ class Progress:
             fit_nodes(
                 model, ledger.data, ledger.intervened, n_jobs, refitted=taught, stand_ins=self.stand_ins, is_quiet=True
             )
+        for node in model.graph:
+            # A root is not fitted to what it is set to, but must know of any new label, so that it can be offered.
+            if isinstance(root := model.causal_mechanism(node), RootDistribution) and not root.column.is_numeric:
+                root.column = widened(root.column, ledger.data[node].to_numpy())
         return Progress(model, self.terms, ledger, fingerprint(model))
 
     def after(self, entries: Sequence[Entry]) -> "Progress":
@@ -91,6 +97,8 @@ class Progress:
         kept = tuple(takewhile(lambda own: own.figures is not None, entries))
         if len(kept) == len(entries):
             return self.ledger
+        if self.lacking:
+            return replace(self.ledger, entries=tuple(replace(own, figures={}) for own in entries))
         batches = [list(own) for _, own in groupby(entries[len(kept) :], lambda own: own.batch)]
         with seeded(self.terms.effort.seed), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They were given when the rows were recorded.
@@ -120,6 +128,9 @@ class Progress:
     def check(self) -> None:
         """Refuse terms that cannot be served, now and not when rows come in."""
         self.tolerances()
+        check_measure(self.model, self.terms.domains, self.terms.weights, self.terms.target)
+        for arm in arms_of(self.terms.goal):
+            InterventionReader(self.model)({node: own for node, own in arm.items() if not callable(own)})
         for node in self.lacking:
             if node not in self.stand_ins and all(node in own.intervention for own in self.terms.price_list.offered):
                 raise ValueError(
@@ -151,15 +162,14 @@ class Progress:
         new = old.intervention if given is None else InterventionReader(self.model)(given, allow_new_labels=True)
         if rows is None and len(entry.data):
             # The old settings may have been filled in, and never measured.
-            moved = [node for node, own in old.intervention.items() if new.get(node, own) != own]
+            moved = [node for node, own in old.intervention.items() if new.get(node) != own]
             filled = [node for node in moved if all(value == old.intervention[node] for value in entry.data[node])]
             rows = entry.data.drop(columns=[*filled, *entry.unmeasured])
         if rows is not None:
             _, data, unmeasured = self.read(new, rows)
             entry = replace(entry, data=data, unmeasured=unmeasured)
-        size, listed = len(entry.data) or old.rows, price_list.listed(old.intervention)
-        is_listed = listed is not None and replace(listed, rows=old.rows).cost == old.cost
-        if cost is not None or (is_listed and new != old.intervention):
+        size = len(entry.data) or old.rows
+        if cost is not None or (old.is_listed and new != old.intervention):
             return replace(entry, experiment=price_list.priced(new, size, cost))
         return replace(entry, experiment=replace(old, intervention=new, rows=size))
 
@@ -213,10 +223,11 @@ class Progress:
 
     @cached_property
     def standing(self) -> dict[str, float]:
-        """See `Objective.standing`. There is none while the candidates hold a label that no row has shown."""
+        """See `Objective.standing`. There is none while a label that would be set has not been seen."""
         labelled = {node: column for node in self.model.graph if not (column := column_of(self.model, node)).is_numeric}
-        for candidate in self.terms.price_list.candidates if labelled else ():
-            if any(candidate[node] not in (labelled[node].levels or ()) for node in candidate.keys() & labelled.keys()):
+        for setting in [*self.terms.price_list.candidates, *arms_of(self.terms.goal)] if labelled else ():
+            labels = ((node, own) for node, own in setting.items() if node in labelled and not callable(own))
+            if any(own not in (labelled[node].levels or ()) for node, own in labels):
                 return {"risk": math.nan}
         return self.objective.standing()
 

@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import networkx as nx
@@ -147,16 +146,14 @@ def score_rows(
 def _unmeasured(
     causal_model: ProbabilisticCausalModel, intervention: Intervention, names: list[Any]
 ) -> tuple[Hashable, ...]:
-    """The free nodes that have no column. A misspelt one must not pass for that, since its values would be lost."""
+    """The free nodes that have no column. A misnamed one must not pass for that, since its values would be lost."""
     free = [node for node in causal_model.graph if node not in intervention]
     absent = tuple(node for node in free if node not in names)
-    others = {str(name).casefold(): name for name in names if name not in causal_model.graph}
-    for node in absent:
-        if similar := get_close_matches(str(node).casefold(), others, 1, 0.75):
-            raise ValueError(
-                f"rows lacks {node!r}, but has a column {others[similar[0]]!r}. Rename it, or drop it if {node!r} was "
-                "not measured."
-            )
+    if absent and (others := [name for name in names if name not in causal_model.graph]):
+        raise ValueError(
+            f"rows lacks {listing(absent, limit=10)}, but has a column {listing(others, limit=10)} that is no node. "
+            "Rename it, or if a node was not measured, pass only the nodes' columns."
+        )
     if absent and len(absent) == len(free):
         raise ValueError(
             f"rows lacks {listing(absent, limit=10)}, and so holds no measurement. Its columns are "

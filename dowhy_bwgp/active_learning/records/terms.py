@@ -59,7 +59,7 @@ class PriceList:
     def priced(self, intervention: Intervention, rows: int | None, cost: float | None) -> Experiment:
         """An experiment at ``cost``, or else at its listed price."""
         if cost is not None:
-            return Experiment(intervention, rows or 1, check_amount("cost", cost, allow_zero=True))
+            return Experiment(intervention, rows or 1, check_amount("cost", cost, allow_zero=True), is_listed=False)
         if not (listed := self.listed(intervention)):
             raise ValueError(
                 f"{intervention} is not a candidate, and a stored campaign keeps no cost function. Pass its `cost`."

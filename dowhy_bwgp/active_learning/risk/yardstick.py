@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.checks import ArgumentTypeError, check_amount, check_nodes, read_range, require_mapping, wrong_type
-from dowhy_bwgp.columns.column import Column, distinct, in_order
+from dowhy_bwgp.columns.column import Column, distinct, in_order, is_number
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader, values_of
 from dowhy_bwgp.graph.nodes import column_of, has_posterior
 from dowhy_bwgp.graph.tables import as_pandas, list_values, read_frame
@@ -49,13 +49,11 @@ def make_yardstick(
 
     They come from each node's ``rows``; by default those of its fit.
     """
+    check_measure(causal_model, domains, weights, target)
     alphas = _weights(causal_model, {} if weights is None else weights, target, rows)
     domains = as_pandas(domains)
     if isinstance(domains, pd.DataFrame):
         return Yardstick({node: _frame_points(causal_model, node, domains) for node in alphas}, alphas)
-    if not isinstance(domains, Mapping | None):
-        raise wrong_type("domains", "a mapping from variables to (low, high), or a DataFrame of points", domains)
-    check_nodes(domains or {}, causal_model.graph)
     given = {node: _read_domain(causal_model, node, domain) for node, domain in (domains or {}).items()}
     parents = {node: get_ordered_predecessors(causal_model.graph, node) for node in alphas}
     seen: dict[Hashable, list[Values]] = {}
@@ -69,6 +67,25 @@ def make_yardstick(
         given[parent] = _default_domain(columns[parent], seen[parent], settings)
     points = {node: _quadrature([(columns[parent], given[parent]) for parent in parents[node]]) for node in alphas}
     return Yardstick(points, alphas)
+
+
+def check_measure(causal_model: ProbabilisticCausalModel, domains: Any, weights: Any, target: Any) -> None:
+    """Check what needs no fit."""
+    if not isinstance(weights, pd.Series | None):
+        require_mapping(weights, "weights", "from nodes to numbers")
+    if not isinstance(target, Hashable):
+        raise wrong_type("target", "the name of one node", target)
+    weights = {} if weights is None else dict(weights)
+    for node, weight in weights.items():
+        check_amount(f"The weight of {node!r}", weight, allow_zero=True)
+    check_nodes([*weights, *([] if target is None else [target])], causal_model.graph)
+    if not isinstance(domains := as_pandas(domains), pd.DataFrame | None):
+        if not isinstance(domains, Mapping):
+            raise wrong_type("domains", "a mapping from variables to (low, high), or a DataFrame of points", domains)
+        check_nodes(domains, causal_model.graph)
+        for node, domain in domains.items():
+            if isinstance(domain, tuple) and all(map(is_number, domain)) and column_of(causal_model, node).is_numeric:
+                read_range(f"The domain of {node!r}", domain)
 
 
 def target_variance(mechanism: PosteriorMechanism, values: Values | None = None) -> float:
@@ -90,18 +107,12 @@ def _weights(
     rows: Mapping[Hashable, pd.DataFrame] | None,
 ) -> dict[Hashable, float]:
     graph = causal_model.graph
-    if not isinstance(given, pd.Series):
-        require_mapping(given, "weights", "from nodes to numbers")
-    if not isinstance(target, Hashable):
-        raise wrong_type("target", "the name of one node", target)
-    checked = {node: check_amount(f"The weight of {node!r}", weight, allow_zero=True) for node, weight in given.items()}
-    check_nodes([*checked, *([] if target is None else [target])], graph)
     relevant = set(graph) if target is None else {target, *nx.ancestors(graph, target)}
     weights = {}
     for node in graph:
         if node in relevant and has_posterior(causal_model, node):
             mechanism, values = causal_model.causal_mechanism(node), rows[node][node].to_numpy() if rows else None
-            weights[node] = checked[node] if node in checked else 1 / target_variance(mechanism, values)
+            weights[node] = float(given[node]) if node in given else 1 / target_variance(mechanism, values)
     if not any(weights.values()):
         scope = "the model" if target is None else f"{target!r} and its ancestors"
         raise ValueError(
