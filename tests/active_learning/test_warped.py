@@ -112,7 +112,9 @@ def test_a_campaign_runs_on_a_frame_with_every_kind_of_node():
     with pytest.raises(ValueError, match="'visits' is a count"):
         suggest_interventions(model, [{"visits": 2.5}])
     rows = clinic({}, 2)
-    assert -np.inf < score_rows(model, {}, rows.assign(ward="new"))[0] < score_rows(model, {}, rows)[0]
+    assert (
+        -np.inf < score_rows(model, {}, rows.assign(ward="new"))["log_score"] < score_rows(model, {}, rows)["log_score"]
+    )
     with pytest.raises(ValueError, match="set 'site' to 'north', but 2 of its 2 rows hold 'east'"):
         campaign.record({"site": "north"}, clinic({"site": "east"}, 2))
 
