@@ -20,6 +20,8 @@ from .warp_search import SMALLEST_SHARE, WarpSearch
 _SEARCH_ROWS = 500
 # The kernel is tried on at most so many rows. With more parents it is tried only if the terms leave structure.
 _RIVAL_ROWS, _RIVAL_PARENTS = 6000, 16
+# On fewer rows its hyperparameters, which are point estimates, can pass through the noise.
+_FEWEST_RIVAL_ROWS = 20
 # In nats. A kernel this far behind under normal noise does not catch up.
 _HOPELESS = 12.0
 
@@ -46,7 +48,8 @@ def fit_warps(
     own = first.explored(previous).grown(data, early[1:])
     searches = [(own, 0.0)]
     is_lacking = settings.has_terms and leaves_structure(own.leader, own.fitter.data)
-    if is_lacking or (settings.has_terms and 1 < data.num_varying <= _RIVAL_PARENTS):
+    may_twist = settings.has_terms and 1 < data.num_varying <= _RIVAL_PARENTS and len(data) >= _FEWEST_RIVAL_ROWS
+    if is_lacking or may_twist:
         rival = WarpSearch.begin(data, sizes[0], settings, kernel_prior(), generator)
         if is_lacking or rival.leader.log_evidence > first.leader.log_evidence - _HOPELESS:
             searches = _weighed(own, rival.explored(previous).grown(data, early[1:]))[: 2 if early == sizes else 1]
