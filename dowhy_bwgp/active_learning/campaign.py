@@ -51,7 +51,7 @@ from dowhy_bwgp.active_learning.regret import Regret
 from dowhy_bwgp.active_learning.risk.objective import MechanismRisk
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains
 from dowhy_bwgp.checks import ArgumentTypeError, check_amount, check_probability, require_causal_model
-from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
+from dowhy_bwgp.graph.interventions import Intervention, InterventionReader, shown
 from dowhy_bwgp.graph.rollback import all_or_nothing, lock_of
 from dowhy_bwgp.graph.tables import presented
 from dowhy_bwgp.graph.tasks import next_seed
@@ -314,7 +314,7 @@ class Campaign:
     @property
     def candidates(self) -> list[Intervention]:
         """The interventions on offer. Assign others to replace them."""
-        return ListedCandidates(map(ReadOnlyDict, self._price_list.candidates))
+        return ListedCandidates(map(ReadOnlyDict, shown(self._model, self._price_list.candidates)))
 
     @candidates.setter
     @_all_or_nothing
@@ -360,7 +360,10 @@ class Campaign:
         """
         if any(entry.figures is None for entry in self._ledger.entries):
             self._progress = (progress := self._current()).noting(progress.replayed())
-        return self._ledger.history()
+        history = self._ledger.history()
+        return history.assign(
+            intervention=pd.Series(shown(self._model, history["intervention"]), history.index, object)
+        )
 
     @property
     def failures(self) -> pd.DataFrame:

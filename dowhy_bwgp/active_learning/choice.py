@@ -22,6 +22,7 @@ from dowhy_bwgp.active_learning.risk.yardstick import Yardstick
 from dowhy_bwgp.active_learning.space_filling import SpaceFilling
 from dowhy_bwgp.arrays import Floats
 from dowhy_bwgp.checks import check_count
+from dowhy_bwgp.graph.interventions import shown
 
 Method = Literal["auto", "sampling", "dynamic_programming"]
 
@@ -96,11 +97,11 @@ class ExperimentChoice:
             "total_cost": np.cumsum(costs),
             # More rows never raise the expected risk; only an ensemble's sampling error does.
             **{name: column.to_numpy() for name, column in pd.DataFrame(forecasts).cummin().items()},
-            "intervention": [dict(experiment.intervention) for experiment in experiments],
+            "intervention": shown(self.causal_model, (experiment.intervention for experiment in experiments)),
         }
         controls = {node for experiment in self.experiments for node in experiment.intervention}
         settings = {
-            f"do({node})" if node in figures else node: [e.intervention.get(node, np.nan) for e in experiments]
+            f"do({node})" if node in figures else node: [own.get(node, np.nan) for own in figures["intervention"]]
             for node in self.causal_model.graph
             if node in controls
         }
@@ -164,7 +165,7 @@ class ExperimentChoice:
         reductions, costs = gains.by_node.sum(axis=1), np.array([experiment.cost for experiment in experiments])
         return pd.DataFrame(
             {
-                "intervention": [dict(experiment.intervention) for experiment in experiments],
+                "intervention": shown(self.causal_model, (experiment.intervention for experiment in experiments)),
                 "risk_reduction": reductions,
                 "cost": costs,
                 "gain_per_cost": reductions / costs,

@@ -18,7 +18,7 @@ from dowhy_bwgp.active_learning.objective import Effort, Forecast, Gains
 from dowhy_bwgp.active_learning.simulation import on_lines, uncertain_causes
 from dowhy_bwgp.arrays import Floats, row_chunks
 from dowhy_bwgp.graph.estimates import median_and_ends
-from dowhy_bwgp.graph.interventions import Intervention
+from dowhy_bwgp.graph.interventions import Intervention, shown
 from dowhy_bwgp.graph.population import Population
 
 # All candidates are screened on a few posterior draws, and the leaders are then weighed on many.
@@ -102,7 +102,7 @@ class Regret:
         is_allowed = ~fine.excess.any(axis=2)
         is_best = (worths == worths.max(axis=0)) & is_allowed
         columns = {
-            "intervention": [dict(self.candidates[index]) for index in self.leaders],
+            "intervention": shown(self.model, (self.candidates[index] for index in self.leaders)),
             "mean": fine.values.mean(axis=1),
             "lower": lower,
             "upper": upper,

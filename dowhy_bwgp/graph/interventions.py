@@ -1,6 +1,6 @@
 """The one reader of interventions, for counterfactuals, recourse and experiments."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -87,6 +87,19 @@ class InterventionReader:
                 "list of levels for it, or declare it 'continuous' with `kinds`."
             )
         return as_python(value)
+
+
+def shown(causal_model: ProbabilisticCausalModel, interventions: Iterable[Intervention]) -> list[Intervention]:
+    """Return copies of experiments' interventions, with their days as dates and durations again."""
+    column = cache(partial(column_of, causal_model))
+
+    def setting(node: Hashable, value: Any) -> Any:
+        if column(node).time is None:
+            return value
+        ends = tuple(pd.Index(column(node).presented(np.ravel(value).astype(float))))
+        return ends if isinstance(value, tuple) else ends[0]
+
+    return [{node: setting(node, value) for node, value in own.items()} for own in interventions]
 
 
 def per_row(value: Any, index: pd.Index, name: str) -> Values:

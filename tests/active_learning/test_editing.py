@@ -290,3 +290,14 @@ def test_a_label_that_was_tried_can_be_offered_and_compared():
     campaign.goal = al.LearnEffect("y", {"metal": "Cu"}, {"metal": "Pd"})
     assert campaign.suggest().intervention[0] == {"metal": "Cu"}
     assert np.isfinite(campaign.history.estimate[2])
+
+
+def test_a_knob_of_durations_comes_back_as_durations():
+    candidates = [{"wait": pd.Timedelta(minutes=minutes)} for minutes in (7, 50, 250)]
+    campaign = al.Campaign(gcm.InvertibleStructuralCausalModel(nx.DiGraph([("wait", "y")])), None, candidates)
+    assert campaign.candidates == candidates
+    setting = campaign.suggest().intervention[0]
+    campaign.start(setting)
+    campaign.record(setting, pd.DataFrame({"y": [0.3]}))
+    assert setting in candidates
+    assert (campaign.history.intervention[1], campaign.data.wait[0], campaign.pending) == (setting, setting["wait"], [])
