@@ -170,7 +170,7 @@ def test_times_in_recourse_diagnostics_and_experiments(fitted):
     assert bwgp.recourse.evaluate_actions(model, lambda rows: rows.y > 2.5, refused, advice.actions).found.all()
     assert bwgp.diagnose(model, data, num_folds=2).table.coverage["y"] > 0.8
     campaign = bwgp.active_learning.Campaign(model, data, [{"when": start + days * day} for days in (100, 900)])
-    assert campaign.suggest().intervention[0] == {"when": (start - pd.Timestamp(0)) / day + 900}
+    assert campaign.suggest().intervention[0] == {"when": start + 900 * day}
     campaign.record({"when": start + 900 * day}, pd.DataFrame({"wait": [30 * day], "y": [9.0]}))
     assert campaign.data.when.iloc[-1] == start + 900 * day
     assert bwgp.plot_mechanism(model, "y", data, parent="when").lines
