@@ -207,6 +207,11 @@ def setting_key(intervention: Intervention) -> frozenset[Any]:
     return frozenset(intervention.items())
 
 
+def distinct_interventions(experiments: Iterable[Experiment]) -> list[Intervention]:
+    """Return each of the experiments' interventions once."""
+    return list({setting_key(own.intervention): own.intervention for own in experiments}.values())
+
+
 def _fill_space(
     settings: Mapping[Any, Any], options: dict[Any, list[Any]], count: int, is_free: bool
 ) -> list[Intervention]:

@@ -12,7 +12,7 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from scipy.special import ndtr
 
-from dowhy_bwgp.active_learning.candidates import Experiment, setting_key
+from dowhy_bwgp.active_learning.candidates import Experiment, distinct_interventions, setting_key
 from dowhy_bwgp.active_learning.goals import Maximize, Minimize, measured_nodes
 from dowhy_bwgp.active_learning.objective import Effort, Forecast, Gains
 from dowhy_bwgp.active_learning.simulation import on_lines, uncertain_causes
@@ -58,7 +58,7 @@ class Regret:
         self.model, self.effort, self.nodes, self._goal = causal_model, effort, [goal.node], goal
         self._measured = uncertain_causes(causal_model, measured_nodes(goal))
         self._sign = 1 if isinstance(goal, Maximize) else -1
-        self.candidates = list({setting_key(own.intervention): own.intervention for own in offered}.values())
+        self.candidates = distinct_interventions(offered)
         rough = self.sketch(self.candidates, _SCREENING_DRAWS, _SCREENING_TWINS)
         # A candidate that breaks a bound is worth less than any that keeps it, and less the further out it is.
         low, high = np.quantile(self._sign * rough.values, [0.05, 0.95])

@@ -77,16 +77,8 @@ def suggest_interventions(
         each node with at least 1% of the gain to its share. ``.attrs["method"]`` names the algorithm.
     """
     funds = None if budget is None else check_amount("budget", budget)
-    require_fitted(causal_model)
-    interventions = read_candidates(causal_model, candidates)
-    experiments = offer(interventions, rows, cost, row_cost)
-    running = read_pending(causal_model, pending, experiments)
-    check_goal(causal_model, goal)
-    yardstick = partial(make_yardstick, causal_model, interventions, domains, weights, target)
-    objective = objective_of(
-        causal_model, goal, experiments, yardstick, Effort(exploration, num_samples, next_seed(), n_jobs)
-    )
-    choice = ExperimentChoice(causal_model, objective, experiments, running)
+    effort = Effort(exploration, num_samples, next_seed(), n_jobs)
+    choice = _choice(causal_model, candidates, goal, cost, domains, weights, target, rows, row_cost, pending, effort)
     return choice.suggest(batch_size, funds, method)
 
 
@@ -119,14 +111,29 @@ def plan(
         its own units as ``<node>_error``, and the ``intervention`` as a mapping.
     """
     funds = check_amount("budget", budget)
+    effort = Effort(exploration, num_samples, next_seed(), n_jobs)
+    choice = _choice(causal_model, candidates, goal, cost, domains, weights, target, rows, row_cost, pending, effort)
+    return choice.run_sheet(funds)
+
+
+def _choice(
+    causal_model: ProbabilisticCausalModel,
+    candidates: Candidates,
+    goal: Goal | None,
+    cost: ExperimentCost | None,
+    domains: RiskDomains | None,
+    weights: Mapping[Any, float] | None,
+    target: Hashable | None,
+    rows: Sizes,
+    row_cost: ExperimentCost,
+    pending: Pending,
+    effort: Effort,
+) -> ExperimentChoice:
     require_fitted(causal_model)
     interventions = read_candidates(causal_model, candidates)
     experiments = offer(interventions, rows, cost, row_cost)
     running = read_pending(causal_model, pending, experiments)
     check_goal(causal_model, goal)
     yardstick = partial(make_yardstick, causal_model, interventions, domains, weights, target)
-    objective = objective_of(
-        causal_model, goal, experiments, yardstick, Effort(exploration, num_samples, next_seed(), n_jobs)
-    )
-    choice = ExperimentChoice(causal_model, objective, experiments, running)
-    return choice.run_sheet(funds)
+    objective = objective_of(causal_model, goal, experiments, yardstick, effort)
+    return ExperimentChoice(causal_model, objective, experiments, running)

@@ -4,15 +4,8 @@ import pandas as pd
 import pytest
 from dowhy import gcm
 from gpytorch.kernels import LinearKernel
-from matplotlib import pyplot
 
 import dowhy_bwgp as bwgp
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")

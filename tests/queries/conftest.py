@@ -3,17 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from dowhy import gcm
-from matplotlib import pyplot
 from scipy.stats import norm
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp.datasets import Equation, KnownSCM
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -75,8 +75,7 @@ def first_ledger(
     choose_mechanisms(causal_model, assigned, table, candidates)
     masks = read_intervened(causal_model, table, intervened)
     if not len(table):
-        for attributes in graph.nodes.values():
-            attributes.pop(PARENTS_DURING_FIT, None)
+        mark_unfitted(causal_model)
         return Ledger(
             pd.DataFrame(columns=node_index(graph).rename(None), dtype=float), np.zeros((0, len(graph)), dtype=bool)
         )
@@ -85,6 +84,12 @@ def first_ledger(
     fit_nodes(causal_model, table, intervened, n_jobs, stand_ins=roots)
     frame = read_frame(causal_model, table, argument="data", allow_missing=True).reset_index(drop=True)
     return Ledger(frame, np.column_stack([masks[node] for node in frame]))
+
+
+def mark_unfitted(causal_model: ProbabilisticCausalModel) -> None:
+    """Keep queries from answering out of a fit that is not to the campaign's rows."""
+    for attributes in causal_model.graph.nodes.values():
+        attributes.pop(PARENTS_DURING_FIT, None)
 
 
 def always_set_roots(causal_model: ProbabilisticCausalModel, candidates: Sequence[Mapping[Any, Any]]) -> list[Hashable]:

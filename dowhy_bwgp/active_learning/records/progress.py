@@ -13,13 +13,12 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
-from dowhy.gcm.causal_models import PARENTS_DURING_FIT
 
 from dowhy_bwgp.active_learning.candidates import read_candidates
 from dowhy_bwgp.active_learning.choice import ExperimentChoice, objective_of
 from dowhy_bwgp.active_learning.goals import arms_of, measured_nodes
 from dowhy_bwgp.active_learning.objective import Objective
-from dowhy_bwgp.active_learning.records.assignment import always_set_roots, choose_mechanisms
+from dowhy_bwgp.active_learning.records.assignment import always_set_roots, choose_mechanisms, mark_unfitted
 from dowhy_bwgp.active_learning.records.failures import Failures
 from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger
 from dowhy_bwgp.active_learning.records.rows import read_rows, read_tolerances, score_rows
@@ -63,8 +62,7 @@ class Progress:
         table = presented(model, ledger.data)
         is_new = choose_mechanisms(model, self.terms.assigned, table, self.terms.price_list.candidates)
         if self.lacking:
-            for attributes in model.graph.nodes.values():
-                attributes.pop(PARENTS_DURING_FIT, None)
+            mark_unfitted(model)
             return self
         if first_new_row is not None and not is_new:
             taught = [node for node, rows in self._usable.items() if rows[first_new_row:].any()]
@@ -95,8 +93,6 @@ class Progress:
         """The ledger with the figures that edits have outdated, from learning those batches again on a copy."""
         entries = self.ledger.entries
         kept = tuple(takewhile(lambda own: own.figures is not None, entries))
-        if len(kept) == len(entries):
-            return self.ledger
         if self.lacking:
             return replace(self.ledger, entries=tuple(replace(own, figures={}) for own in entries))
         batches = [list(own) for _, own in groupby(entries[len(kept) :], lambda own: own.batch)]

@@ -7,7 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from dowhy_bwgp.active_learning.candidates import Experiment, ExperimentCost, Sizes, offer, priced, setting_key
+from dowhy_bwgp.active_learning.candidates import (
+    Experiment,
+    ExperimentCost,
+    Sizes,
+    distinct_interventions,
+    offer,
+    priced,
+    setting_key,
+)
 from dowhy_bwgp.active_learning.goals import Goal
 from dowhy_bwgp.active_learning.objective import Effort
 from dowhy_bwgp.active_learning.records.rows import Tolerance
@@ -36,7 +44,7 @@ class PriceList:
     @cached_property
     def candidates(self) -> list[Intervention]:
         """Each intervention once."""
-        return list({setting_key(own.intervention): own.intervention for own in self.offered}.values())
+        return distinct_interventions(self.offered)
 
     def with_candidates(self, interventions: list[Intervention]) -> "PriceList":
         """Other candidates under the same rules."""
