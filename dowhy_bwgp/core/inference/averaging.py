@@ -157,10 +157,14 @@ def num_structures(share: float) -> int:
     return max(5, 2 * round(share * (MAX_STRUCTURES - 1) / 2) + 1)
 
 
+def thinned(samples: list[StructureDraw], most: int) -> list[StructureDraw]:
+    """At most so many of a chain's draws, evenly spaced."""
+    return [samples[number] for number in np.linspace(0, len(samples) - 1, min(len(samples), most)).round().astype(int)]
+
+
 def _affordable(samples: list[StructureDraw]) -> list[StructureDraw]:
     most = _MAX_ROOT_NUMBERS // max(len(sample.variances) for sample in samples) ** 2
-    count = min(len(samples), max(3, most - 1 + most % 2))
-    return [samples[number] for number in np.linspace(0, len(samples) - 1, count).round().astype(int)]
+    return thinned(samples, max(3, most - 1 + most % 2))
 
 
 def _expansion(

@@ -12,12 +12,14 @@ from torch import Tensor
 
 from ..kernels.basis import Basis
 from ..observations import Observations
+from ..terms.prior import TermPrior
 from .closed_form import regress
 from .curvature import DesignMatrix
 from .warp_fit import WarpFit, stand_ins
 
 # No one row decides the comparison.
 _WORST_SCORE = -20.0
+_ROWS_PER_PARENT = 50
 
 
 def leaves_structure(fit: WarpFit, data: Observations) -> bool:
@@ -30,6 +32,14 @@ def leaves_structure(fit: WarpFit, data: Observations) -> bool:
     nearest = torch.from_numpy(KDTree(x.numpy()).query(x.numpy(), k=2)[1])
     products = residuals * residuals[torch.where(nearest[:, 0] == torch.arange(len(x)), nearest[:, 1], nearest[:, 0])]
     return bool(products.sum() > 3 * products.norm() or residuals.square().mean() > 4)
+
+
+def is_plainly_additive(fit: WarpFit, data: Observations) -> bool:
+    """Whether rows that are enough to show an interaction have shown none."""
+    prior = fit.start.prior
+    assert isinstance(prior, TermPrior)
+    has_enough_rows = len(data) >= _ROWS_PER_PARENT * data.num_varying
+    return has_enough_rows and all(len(term.site) == 1 for term in prior.structure.terms)
 
 
 def log_odds_of_terms(terms: WarpFit, kernel: WarpFit, data: Observations) -> float:

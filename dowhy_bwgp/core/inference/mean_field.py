@@ -3,14 +3,25 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro.infer import TraceMeanField_ELBO
 from torch import Tensor
+from torch.optim.adam import adam
 
 from ..tensors import DTYPE, antithetic_normals
+
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 @dataclass(frozen=True)
@@ -77,14 +88,17 @@ def maximise_elbo(
         pyro.sample("weights", dist.Independent(posterior, 1))
 
     elbo = TraceMeanField_ELBO(num_particles=draws, vectorize_particles=True, max_plate_nesting=0)
-    optimiser = torch.optim.Adam([mean, log_scale, *parameters], lr=learning_rate)
+    learnt = [own for own in (mean, log_scale, *parameters) if own.requires_grad]
+    # Adam's functional form, because the first use of any optimiser class takes a second to import torch's compiler.
+    averages, squares = ([torch.zeros_like(own) for own in learnt] for _ in range(2))
+    counts = [torch.zeros(()) for _ in learnt]
     trace = torch.empty(steps, dtype=DTYPE)
     for step in range(steps):
         # The step size falls over the second half, so that the last iterate is not a noisy one.
-        optimiser.param_groups[0]["lr"] = learning_rate * min(1.0, 2 * (1 - step / steps))
-        optimiser.zero_grad()
+        rate = learning_rate * min(1.0, 2 * (1 - step / steps))
         loss = elbo.differentiable_loss(model, guide)
-        loss.backward()
-        optimiser.step()
+        gradients = list(torch.autograd.grad(loss, learnt, materialize_grads=True))
+        with torch.no_grad():
+            adam(learnt, gradients, averages, squares, [], counts, lr=rate, **_ADAM)
         trace[step] = -loss.item()
     return MeanField(mean.detach(), log_scale.detach().exp(), trace)

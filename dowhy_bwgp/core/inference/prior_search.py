@@ -12,9 +12,11 @@ from ..observations import Observations
 from ..settings import Settings
 from ..terms.catalogue import Catalogue
 from ..terms.prior import TermPrior
+from ..warps.structured import StructuredWarp
 from .closed_form import MixtureFit
-from .kernel_rival import leaves_structure, log_odds_of_terms
-from .warp_search import SMALLEST_SHARE, WarpSearch
+from .finishing import finish
+from .kernel_rival import is_plainly_additive, leaves_structure, log_odds_of_terms
+from .warp_search import SMALLEST_SHARE, Parts, WarpSearch
 
 # Structures are searched on the first rows. The leaders then move on to ten times as many, until all are used.
 _SEARCH_ROWS = 500
@@ -45,16 +47,19 @@ def fit_warps(
 
     prior = TermPrior.of_lines(Catalogue(weighted), seed) if settings.has_terms else kernel_prior()
     first = WarpSearch.begin(data, sizes[0], settings, prior, generator)
-    own = first.explored(previous).grown(data, early[1:])
+    own = first.explored(_structures_of(previous)).grown(data, early[1:])
     searches = [(own, 0.0)]
     is_lacking = settings.has_terms and leaves_structure(own.leader, own.fitter.data)
     may_twist = settings.has_terms and 1 < data.num_varying <= _RIVAL_PARENTS and len(data) >= _FEWEST_RIVAL_ROWS
+    may_twist = may_twist and not is_plainly_additive(own.leader, own.fitter.data)
     if is_lacking or may_twist:
         rival = WarpSearch.begin(data, sizes[0], settings, kernel_prior(), generator)
         if is_lacking or rival.leader.log_evidence > first.leader.log_evidence - _HOPELESS:
-            searches = _weighed(own, rival.explored(previous).grown(data, early[1:]))[: 2 if early == sizes else 1]
+            # Where the terms leave only noise, their search has already shown its law.
+            rival = rival.explored(_structures_of(previous) if is_lacking else [(), own.leader.warp.parts])
+            searches = _weighed(own, rival.grown(data, early[1:]))[: 2 if early == sizes else 1]
     searches = [(search.grown(data, sizes[len(early) :]).settled(), log_odds) for search, log_odds in searches]
-    return _finish(searches, weighted if weighted is not data else None, settings, seed)
+    return finish(searches, weighted if weighted is not data else None, settings, seed)
 
 
 def _weighed(terms: WarpSearch, kernel: WarpSearch) -> list[tuple[WarpSearch, float]]:
@@ -64,18 +69,5 @@ def _weighed(terms: WarpSearch, kernel: WarpSearch) -> list[tuple[WarpSearch, fl
     return [(best, 0.0), (other, -abs(lead))] if -abs(lead) > math.log(SMALLEST_SHARE) else [(best, 0.0)]
 
 
-def _finish(
-    searches: list[tuple[WarpSearch, float]], weighted: Observations | None, settings: Settings, seed: int
-) -> MixtureFit:
-    """A component for each fit. Rows that were counted once in the search get their weights, `weighted`, back."""
-    finished, log_weights = [], []
-    for search, log_odds in searches:
-        fitter = search.fitter if weighted is None else replace(search.fitter, data=weighted, learns_spreads=False)
-        for fit, log_share in zip(search.fits, search.log_shares, strict=True):
-            whole = fit if weighted is None else fitter.with_weights(fit)
-            finished.append(fitter.finish(whole, math.exp(log_share), settings, seed))
-            log_weights.append(log_odds + log_share)
-    components, refinements = zip(*finished, strict=True)
-    trace = torch.cat([torch.tensor(searches[0][0].leader.trace, dtype=torch.float64), refinements[0].trace])
-    converged = all(fit.approximation.converged for search, _ in searches for fit in search.fits)
-    return MixtureFit(list(components), log_weights, trace, converged and refinements[0].converged)
+def _structures_of(mixture: Mixture | None) -> list[Parts] | None:
+    return mixture and [part.warp.parts for part in mixture.components if isinstance(part.warp, StructuredWarp)]

@@ -2,35 +2,26 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from ..draws.bank import NUM_WARPS, balanced_normals
-from ..draws.component import Component
 from ..kernels.basis import Basis
-from ..kernels.function import KernelFunction
 from ..kernels.prior import KernelPrior
 from ..observations import Observations
 from ..priors import DRIFT_MEAN, FIXED_SPREADS, MIN_NOISE_VARIANCE
-from ..settings import Settings
 from ..tensors import DTYPE, antithetic_normals
 from ..terms.dictionary import Dictionary
-from ..terms.function import TermFunction
 from ..terms.prior import TermPrior
-from ..warps.design import with_drifts
 from ..warps.structured import BEYOND, LEVEL, SHAPE, StructuredWarp
-from ..warps.tails import Tails
-from .averaging import average, num_structures
-from .closed_form import known_noise, regress
+from .closed_form import regress
 from .curvature import DesignMatrix
-from .mean_field import MeanField, maximise_elbo
 from .natural_gradient import Approximation, WeightPrior, ascend
 
 _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
 _FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
+_FAR_BEHIND = 6.0
 
 
 @dataclass(frozen=True)
@@ -68,11 +59,17 @@ class WarpFitter:
     generator: torch.Generator
     learns_spreads: bool = True
 
-    def fit(self, warp: StructuredWarp, start: Start, rounds: tuple[int, ...]) -> WarpFit:
-        """Rounds of at most so many natural-gradient steps, with f's prior tuned between them."""
+    def fit(self, warp: StructuredWarp, start: Start, rounds: tuple[int, ...], bar: float = -math.inf) -> WarpFit:
+        """Rounds of at most so many natural-gradient steps, with f's prior tuned between them.
+
+        `bar` is the log evidence without the warp. One that does not pass it has changed too little to need tuning.
+        """
         fit = self._round(warp, start, rounds[0])
         for steps in rounds[1:]:
-            later = self._round(warp, self.retuned(fit), steps)
+            start = self.retuned(fit) if fit.log_evidence > bar else fit.start
+            if start.prior is fit.start.prior and (fit.approximation.converged or fit.log_evidence < bar - _FAR_BEHIND):
+                break
+            later = self._round(warp, start, steps)
             # The Gaussian stand-ins can mislead the prior. A small loss is within the evidence's own noise.
             if later.log_evidence > fit.log_evidence - 3:
                 fit = replace(later, trace=fit.trace + later.trace)
@@ -101,43 +98,6 @@ class WarpFitter:
         precision = (-2 * noise_map.log_scale).exp().expand_as(noise_map.location)[:, 0]
         precision = precision * fit.start.precision.median() / precision.median()
         return replace(fit.start, latent=noise_map.location[:, 0], precision=precision)
-
-    def finish(self, fit: WarpFit, share: float, settings: Settings, seed: int) -> tuple[Component, MeanField]:
-        """Maximise the ELBO in Pyro, with a posterior that is mean-field along the axes that the curvature gave.
-
-        The curvature is right only on average over data sets. This corrects the centre and each axis's spread.
-        """
-        design, approximation = DesignMatrix.build(self.data, fit.basis, fit.warp), fit.approximation
-        refined = maximise_elbo(
-            # Pyro's prior is standard normal on these axes, so the real prior enters as a ratio to it.
-            partial(approximation.log_joint_over_q, design),
-            design.size,
-            prior_scale=1.0,
-            initial_scale=1.0,
-            steps=settings.steps or 20,
-            draws=settings.draws_per_step or 2 * min(max(2000 // len(self.data), 1), 8),
-            learning_rate=settings.learning_rate or 0.02,
-            generator=self.generator,
-        )
-        centre, root = approximation.mean + approximation.root @ refined.mean, approximation.root * refined.scale
-        prior = fit.start.prior
-        function: KernelFunction | TermFunction
-        if isinstance(prior, TermPrior):
-            samples = prior.samples(self.data, *stand_ins(fit), num_structures(share))
-            function, warps, means = average(
-                prior, samples, design, approximation.prior, centre, root, refined.scale, self.generator, seed
-            )
-        else:
-            assert isinstance(fit.basis, Basis)
-            # The root is upper triangular: its last columns draw φ with the mean of f given φ, and its first draw δ.
-            split = design.num_features
-            normals = torch.nn.functional.pad(balanced_normals(NUM_WARPS, fit.warp.size, seed + 1), (0, 0, 0, 1))
-            draws = centre + normals @ root[:, split:].T
-            warps, means = draws[:, split:].contiguous(), draws[:, :split].contiguous()
-            function = KernelFunction.build(fit.basis, root[:split, :split].contiguous(), prior.raw, seed)
-        noise_scale, is_known = centre[design.span(LEVEL)].exp().item(), known_noise(settings, self.data) is not None
-        tails = Tails.of(self.data.points, noise_scale, is_known) if settings.warp else None
-        return Component(function, with_drifts(fit.warp, warps[-1], self.data), warps, means, seed, tails), refined
 
     def _round(self, warp: StructuredWarp, start: Start, steps: int) -> WarpFit:
         """One `ascend`. The log evidence is the ELBO plus the log odds of f's prior, less a cost for each spread."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..draws.mixture import Mixture
 from ..kernels.prior import KernelPrior
 from ..observations import Observations, tamed
 from ..priors import FIXED_LEVEL, FREE_LEVEL, INTERVAL_LEVEL, PART_LOG_ODDS
@@ -74,9 +73,9 @@ class WarpSearch:
             start = base.start
         return WarpSearch(fitter, full, start, required, optional, [base])
 
-    def explored(self, previous: Mixture | None) -> "WarpSearch":
-        """With the plausible structures, or only those of an earlier fit."""
-        return replace(self, fits=_explore(self, previous))
+    def explored(self, known: list[Parts] | None) -> "WarpSearch":
+        """With the plausible structures, or only the known ones."""
+        return replace(self, fits=_explore(self, known))
 
     def grown(self, data: Observations, sizes: list[int]) -> "WarpSearch":
         """Carried to the first so many rows, for each of the sizes in turn."""
@@ -90,20 +89,20 @@ class WarpSearch:
         return replace(self, fits=_leaders([self.fitter.settled(fit) for fit in _leaders(self.fits)]))
 
 
-def _explore(search: WarpSearch, previous: Mixture | None) -> list[WarpFit]:
+def _explore(search: WarpSearch, known: list[Parts] | None) -> list[WarpFit]:
     """Try each part alone. If one helps, try the scale with the shape, and the whole warp."""
     fitter, full, start, (base,) = search.fitter, search.full, search.start, search.fits
     required, optional = search.required, search.optional
-    if previous is not None:
-        known = [part.warp.parts for part in previous.components if isinstance(part.warp, StructuredWarp)]
+
+    def beside_base(parts: Parts) -> WarpFit:
+        if parts == required and fitter.data.exact.all():
+            return base
+        return fitter.fit(full.restricted(parts), start, _LATER_ROUNDS, base.log_evidence)
+
+    if known is not None:
         structures = dict.fromkeys(_ordered({*required, *(set(parts) & set(optional))}) for parts in known)
-        return [fitter.fit(full.restricted(parts), start, _LATER_ROUNDS) for parts in structures]
-    singles = {
-        part: fitter.fit(full.restricted(_ordered({*required, part})), start, _LATER_ROUNDS)
-        for part in optional
-        if part != VARYING_SHAPE
-    }
-    fits = [base, *singles.values()]
+        return list(map(beside_base, structures))
+    fits = [base, *(beside_base(_ordered({*required, part})) for part in optional if part != VARYING_SHAPE)]
     best = max(fits, key=_log_posterior)
     if best is base:
         return fits
@@ -113,7 +112,7 @@ def _explore(search: WarpSearch, previous: Mixture | None) -> list[WarpFit]:
         if parts not in tried:
             tried.add(parts)
             nested = max((fit for fit in fits if set(fit.warp.parts) <= set(parts)), key=_log_posterior)
-            fits.append(fitter.fit(full.restricted(parts), nested.start, _ROUNDS))
+            fits.append(fitter.fit(full.restricted(parts), nested.start, _ROUNDS, nested.log_evidence))
     return fits
 
 
@@ -121,13 +120,14 @@ def _grow(fitter: WarpFitter, full: StructuredWarp, leaders: list[WarpFit], all_
     """Carry the leaders to more rows, beside the whole warp: more rows can show what fewer could not."""
     starts = {fit.warp.parts: fitter.carry_over(fit) for fit in leaders}
     best = leaders[0].warp.parts
-    # The kernel's composite likelihood sees a few thousand rows at most, so more would not change it.
-    if len(fitter.data) <= 10 * _MANY_ROWS:
+    # What so many rows have not shown is too slight to be worth a search on ten times as many.
+    may_change = len(fitter.data) <= 10 * _MANY_ROWS
+    if may_change:
         starts[best] = fitter.retuned(fitter.fit(full.restricted(best), starts[best], _ROUNDS[:1]), thoroughly=True)
         if OUTER not in best:
             starts = {parts: replace(start, prior=starts[best].prior) for parts, start in starts.items()}
     fits = {parts: fitter.fit(full.restricted(parts), start, _ROUNDS[-1:]) for parts, start in starts.items()}
-    if all_parts not in fits:
+    if may_change and all_parts not in fits:
         fits[all_parts] = fitter.fit(full.restricted(all_parts), fits[best].start, _ROUNDS[-1:])
     return list(fits.values())
 

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from dowhy_bwgp.arrays import Flags, Floats, Indices, row_chunks
 
 from .catalogue import Catalogue
 from .dictionary import Product
-from .regression import Evidence, cholesky, solve_lower
+from .regression import JITTER, Evidence, cholesky, solve_lower
 from .structure import Form, Site, Term
 
 # A term is scaled as if it varied at least this much, so that one which few rows see cannot take any size.
 _LEAST_SPREAD = 0.2
 # A feature that fewer rows than this can see would only explain an outlier away.
 _LEAST_ROWS = 2.5
+_SMALL = 4
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,16 @@ class Shelf:
     """The candidates of one site, whose features lie in `span`.
 
     Attributes:
-        batches: For each size of term, widest first, (terms, size) positions within the span, and their spreads.
+        batches: For each size of term, widest first, (terms, size) positions within the span, their spreads, and
+            (terms, size, size) their blocks of the Gram matrix at those spreads.
+        starts: Where each candidate begins, when their features are laid end to end.
         form_counts: (candidates, forms) how often each form occurs in each.
     """
 
     span: slice
     candidates: list[PooledTerm]
-    batches: list[tuple[Indices, Floats]]
+    batches: list[tuple[Indices, Floats, Floats]]
+    starts: Indices
     log_masses: Floats
     form_counts: Floats
 
@@ -85,7 +90,9 @@ class Pool:
             self.projection += (roots * evidence.targets)[rows] @ features
         self.line_sizes = np.sqrt(squares[1 : len(catalogue.lines)]).clip(min=1)
         is_lone = len(roots) * squares**2 < min(_LEAST_ROWS, len(roots) / 10) * fourths
-        self.shelves = {site: _shelf(by_site[site], *layout, squares, is_lone) for site, layout in layouts.items()}
+        self.shelves = {
+            site: _shelf(by_site[site], *layout, self.gram, squares, is_lone) for site, layout in layouts.items()
+        }
 
     def find(self, term: Term) -> PooledTerm:
         return next(
@@ -107,29 +114,28 @@ class Pool:
     def log_bayes_factors(self, site: Site, given: Solution, amplitudes: Floats) -> Floats:
         """(candidates, amplitudes) the log evidence that each candidate at the site would add.
 
-        With C the covariance of the targets so far, and a candidate's features Ψ at unit amplitude, let λ be the
-        eigenvalues of ΨᵀC⁻¹Ψ, and q be ΨᵀC⁻¹y along its axes. Amplitude a adds ½ Σ a²q²/(1 + a²λ) - log(1 + a²λ).
+        With C the covariance of the targets so far, and a candidate's features Ψ at unit amplitude, let A = ΨᵀC⁻¹Ψ and
+        q = ΨᵀC⁻¹y. Amplitude a adds ½ a² qᵀ(I + a²A)⁻¹q - ½ log |I + a²A|. On axes where A is tridiagonal, that takes
+        one pass along all the candidates' diagonals.
         """
         shelf = self.shelves[site]
         explained = solve_lower(given.factor, self.gram[given.positions, shelf.span])
-        pulls = (self.projection[shelf.span] - given.whitened @ explained) / given.noise
-        own, variances, results = self.gram[shelf.span, shelf.span], amplitudes**2, []
-        for positions, spreads in shelf.batches:
-            along = pulls[positions] * spreads
-            if positions.shape[1] == 1:
-                unexplained = own.diagonal() - np.einsum("ij,ij->j", explained, explained)
-                strengths = unexplained[positions] * spreads**2
-            else:
-                parts = explained.T[positions]
-                unexplained = own[positions[:, :, None], positions[:, None]] - parts @ parts.mT
-                strengths, axes = np.linalg.eigh(unexplained * spreads[:, :, None] * spreads[:, None])
-                along = (along[:, None] @ axes)[:, 0]
-            ratios = 1 + np.maximum(strengths / given.noise, 0)[..., None] * variances
-            results.append(0.5 * (along[..., None] ** 2 * variances / ratios - np.log(ratios)).sum(1))
-        return np.concatenate(results)
+        pulls = self.projection[shelf.span] - given.whitened @ explained
+        forms = []
+        for positions, spreads, own in shelf.batches:
+            parts = explained.T[positions] * spreads[..., None]
+            forms.append(_tridiagonal(own - parts @ parts.mT, pulls[positions] * spreads))
+        diagonal, beside, along = np.concatenate(forms, axis=1)
+        variances = amplitudes[:, None] ** 2 / given.noise
+        pivots = lapack.dpttrf((1 + variances * diagonal).ravel(), (variances * beside).ravel()[:-1])[0]
+        pivots = pivots.reshape(len(amplitudes), -1).clip(min=1)
+        gains = variances / given.noise * along**2 / pivots - np.log(pivots)
+        return np.asarray(0.5 * np.add.reduceat(gains, shelf.starts, axis=1).T)
 
 
-def _shelf(terms: list[Term], span: slice, positions: list[list[int]], squares: Floats, is_lone: Flags) -> Shelf:
+def _shelf(
+    terms: list[Term], span: slice, positions: list[list[int]], gram: Floats, squares: Floats, is_lone: Flags
+) -> Shelf:
     """The terms over one span of features, each scaled to unit prior variance at the rows."""
     candidates: list[PooledTerm] = []
     batches = []
@@ -138,11 +144,34 @@ def _shelf(terms: list[Term], span: slice, positions: list[list[int]], squares: 
         where, profiles = np.array([positions[k] for k in own]), np.array([terms[k].profile for k in own])
         variances = (profiles**2 * squares[span][where]).sum(1) + _LEAST_SPREAD**2 * (profiles**2).max(1)
         spreads = profiles / np.sqrt(variances)[:, None]
-        batches.append((where, spreads))
+        block = gram[span, span][where[:, :, None], where[:, None]] * spreads[:, :, None] * spreads[:, None]
+        batches.append((where, spreads, block * (1 + JITTER * np.eye(size))))
         candidates += map(PooledTerm, (terms[k] for k in own), where + span.start, spreads)
     form_counts = np.zeros((len(terms), len(Form)))
     for number, term in enumerate(terms):
         for form in term.forms:
             form_counts[number, form] += 1
     log_masses = [own.term.log_mass - 50 * is_lone[own.positions].all() for own in candidates]
-    return Shelf(span, candidates, batches, np.array(log_masses), form_counts)
+    starts = np.cumsum([0, *(len(own.positions) for own in candidates[:-1])])
+    return Shelf(span, candidates, batches, starts, np.array(log_masses), form_counts)
+
+
+def _tridiagonal(matrices: Floats, vectors: Floats) -> Floats:
+    """(3, m · k) the diagonals, the entries beside them and the vectors (m, k), on new axes for each matrix (m, k, k).
+
+    The small ones become diagonal. That is slow for the large, whose vectors come to lie along their last axis instead.
+    """
+    count, size = vectors.shape
+    form = np.zeros((3, count, size))
+    if size == 1:
+        form[0], form[2] = matrices[..., 0], vectors
+    elif size <= _SMALL:
+        form[0], axes = np.linalg.eigh(matrices)
+        form[2] = (vectors[:, None] @ axes)[:, 0]
+    else:
+        bordered = np.zeros((size + 1, size + 1), order="F")
+        for number in range(count):
+            bordered[:size, :size], bordered[:size, size] = matrices[number], vectors[number]
+            _, diagonal, beside, *_ = lapack.dsytrd(bordered)
+            form[0, number], form[1, number, :-1], form[2, number, -1] = diagonal[:-1], beside[:-1], beside[-1]
+    return form.reshape(3, -1)

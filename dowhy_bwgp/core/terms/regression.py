@@ -14,6 +14,7 @@ from .catalogue import Catalogue
 from .structure import Structure
 
 _SCANNED_ROWS = 10_000
+JITTER = 1e-12
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Evidence:
 
 def cholesky(gram: Floats, ridge: Floats) -> Floats:
     """The lower factor of gram + diag(ridge), with a jitter that grows as rounding error does. `gram` is used up."""
-    gram.flat[:: len(gram) + 1] += ridge + 1e-12 * gram.diagonal()
+    gram.flat[:: len(gram) + 1] += ridge + JITTER * gram.diagonal()
     factor: Floats = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)[0]
     return factor
 
