@@ -53,7 +53,7 @@ class Units:
         return (y - self.y_centre) / self.y_scale
 
     def restore(self, y: Tensor) -> Tensor:
-        return self.y_centre + self.y_scale * y
+        return (self.y_scale * y).add_(self.y_centre)
 
 
 @dataclass(frozen=True)

@@ -27,16 +27,32 @@ def map_rows(function: Callable[..., Tensor], numbers_per_row: int, *tensors: Te
     return result
 
 
+def take(table: Tensor, index: Tensor) -> Tensor:
+    """``table[index]``, in a quarter of the time."""
+    if table.shape[1:] == (1,):
+        return take(table[:, 0], index)[..., None]
+    return table.index_select(0, index.reshape(-1)).view(*index.shape, *table.shape[1:])
+
+
+def bisect(edges: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Each value's bin among its own row of the edges (..., bins + 1). The outer bins are open."""
+    starts, flat, size = rows.contiguous() * edges.shape[-1], edges.reshape(-1), edges.shape[-1] - 1
+    places = starts.clone()
+    while half := size // 2:
+        places.add_(values >= take(flat[half:], places), alpha=half)
+        size -= half
+    return places.sub_(starts)
+
+
 def project(features: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """``features[i] @ table[index[i, j]]``, for features (n, p) or (n, k, p), a table (t, p), an index (n or 1, k)."""
     if features.dim() == 3:
-        return torch.linalg.vecdot(features, table[index])  # type: ignore[no-any-return]
+        return torch.linalg.vecdot(features, take(table, index))  # type: ignore[no-any-return]
     if len(index) == 1:
         return features @ table[index[0]].T
     if 32 * index.shape[1] >= len(table):
         return (features @ table.T).gather(1, index)
-    chosen = table.index_select(0, index.reshape(-1)).view(*index.shape, table.shape[1])
-    return chosen.mul_(features[:, None]).sum(-1)
+    return take(table, index).mul_(features[:, None]).sum(-1)
 
 
 def antithetic_normals(count: int, size: int, generator: torch.Generator) -> Tensor:

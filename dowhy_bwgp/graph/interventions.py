@@ -25,6 +25,7 @@ from dowhy_bwgp.graph.tables import align_rows, as_pandas, is_column
 
 Intervention = dict[Hashable, Any]
 """What each node is set to: values, a function of its own value, or for an experiment a ``(low, high)`` range."""
+_PROBES, _PROBES_PER_ROW = 20_000, 24
 
 
 class InterventionReader:
@@ -124,16 +125,30 @@ def as_values_of(column: Column, values: Values, as_objects: bool) -> Values:
 
 
 def apply_function(column: Column, function: Callable[[Any], Any], values: Values, num_draws: int) -> Values:
-    """(m, k) from values (m, 1 or k). As in DoWhy it sees one scalar at a time, anew in each draw: it may be random."""
+    """(m, 1 or k) from values (m, 1 or k). As in DoWhy the function sees one scalar at a time.
+
+    It may be random, so it is called anew in each draw, unless its first thousands of calls all repeat themselves.
+    """
     inputs = np.broadcast_to(_as_dowhy_passes(column, values), (len(values), num_draws))
-    # np.where, a common way to write a rule, returns a scalar as an array with no axes.
-    returned = (function(value) for value in inputs.flat)
-    results = np.array([item[()] if isinstance(item, np.ndarray) else item for item in returned], dtype=object)
-    if results.shape != (inputs.size,):
-        raise ValueError(f"The intervention on {column.title} must return one value, but it returned {results[0]!r}.")
-    if pd.isna(results).any():
-        raise ValueError(f"The intervention on {column.title} returned a missing value. Return x to change nothing.")
-    return as_values_of(column, results, values.dtype == object).reshape(inputs.shape)
+
+    def call(cells: Values) -> Values:
+        returned = map(function, cells.flat)
+        # np.where, a common way to write a rule, returns a scalar as an array with no axes.
+        results = np.array([item[()] if isinstance(item, np.ndarray) else item for item in returned], dtype=object)
+        if results.shape != (cells.size,):
+            raise ValueError(
+                f"The intervention on {column.title} must return one value, but it returned {results[0]!r}."
+            )
+        if pd.isna(results).any():
+            raise ValueError(
+                f"The intervention on {column.title} returned a missing value. Return x to change nothing."
+            )
+        return as_values_of(column, results, values.dtype == object).reshape(cells.shape)
+
+    first = call(inputs[:, : max(_PROBES_PER_ROW, _PROBES // max(1, len(values)))])
+    if values.shape[1] == 1 and (first == first[:, :1]).all():
+        return first[:, :1]
+    return np.hstack([first, call(inputs[:, first.shape[1] :])])
 
 
 def values_of(column: Column, setting: Any, uniforms: Floats) -> Values:

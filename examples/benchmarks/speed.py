@@ -17,6 +17,7 @@ import harness
 import pandas as pd
 import speed_tasks as tasks
 from dowhy import gcm
+from joblib import parallel_config
 
 import dowhy_bwgp as bwgp
 from dowhy_bwgp import active_learning as al
@@ -127,10 +128,13 @@ def prepare(task, side):
 
 def time_here(task, side):
     gcm.util.general.set_random_seed(0)
-    call, clock = prepare(task, side), time.process_time if task in YARDSTICKS | GROWTH else time.perf_counter
-    start = clock()
-    call()
-    return clock() - start, harness.peak_memory()
+    call, is_one_thread = prepare(task, side), task in YARDSTICKS | GROWTH
+    clock = time.process_time if is_one_thread else time.perf_counter
+    # Some of DoWhy's functions start workers whatever its settings say, and their time would go uncounted.
+    with parallel_config(backend="sequential" if is_one_thread else "loky"):
+        start = clock()
+        call()
+        return clock() - start, harness.peak_memory()
 
 
 def measure(task, side):

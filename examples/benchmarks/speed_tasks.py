@@ -127,8 +127,8 @@ def intervals(model, facts):
 def count_probabilities(num_rows):
     generator, scm = np.random.default_rng(0), node_scm()
     data = rows(scm, 500).assign(y=lambda data: generator.poisson(np.exp(5 + 0.5 * data.x1)))
-    mechanism = harness.fitted_model(scm.graph, data, kinds={"y": "count"}).causal_mechanism("y")
-    return partial(mechanism.probabilities, rows(scm, num_rows, seed=1).drop(columns="y").to_numpy())
+    model = harness.fitted_model(scm.graph, data, kinds={"y": "count"})
+    return partial(distribution(model, data.sample(num_rows, replace=True, random_state=0)).probabilities, "y")
 
 
 def advice(num_people):

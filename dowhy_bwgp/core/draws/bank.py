@@ -6,6 +6,7 @@ is zero, the deviation is δ_first alone, so a draw also fits in ten bits.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 import torch
@@ -34,13 +35,13 @@ def groups_of(first: Tensor, count: int) -> Tensor:
     return first % NUM_WARPS // 2 % count
 
 
-def into_groups(numbers: Tensor, first: Tensor, count: int) -> Tensor:
-    """For each of the numbers, the one in the same turn and on the same side whose group is that of `first`."""
-    if count == 1:
-        return numbers
-    steps = 2 * (groups_of(first, count) - groups_of(numbers, count))
+@cache
+def counterparts(count: int) -> Tensor:
+    """At ``group * (BANK_SIZE + 1) + number``, that group's number in the same turn and on the same side."""
+    numbers = torch.arange(BANK_SIZE + 1)
+    steps = 2 * (torch.arange(count)[:, None] - groups_of(numbers, count))
     steps = torch.where(numbers % NUM_WARPS + steps < NUM_WARPS, steps, steps - 2 * count)
-    return torch.where(numbers == BANK_SIZE, numbers, numbers + steps)
+    return torch.where(numbers == BANK_SIZE, numbers, numbers + steps).flatten()
 
 
 def spaced_warps(count: int) -> Tensor:

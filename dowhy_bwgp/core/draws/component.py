@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ..kernels.function import KernelFunction
-from ..tensors import project
+from ..tensors import project, take
 from ..terms.function import TermFunction
 from ..warps.network import NetworkWarp
 from ..warps.noise_map import NoiseMap
 from ..warps.structured import StructuredWarp
 from ..warps.tails import Tails
-from .bank import BANK_SIZE, HALF, balanced_normals, groups_of, into_groups, split_draws
+from .bank import BANK_SIZE, HALF, balanced_normals, counterparts, groups_of, split_draws
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,10 @@ class Component:
 
     def beside(self, numbers: Tensor, first: Tensor) -> Tensor:
         """For numbers of the bank, their counterparts in the groups of `first`."""
-        return into_groups(numbers, first, len(self.function.columns))
+        count = len(self.function.columns)
+        return (
+            numbers if count == 1 else take(counterparts(count), take(self.groups, first) * (BANK_SIZE + 1) + numbers)
+        )
 
     @cached_property
     def deviations(self) -> Tensor:
@@ -66,7 +69,7 @@ class Component:
     @cached_property
     def means(self) -> Tensor:
         """(BANK_SIZE + 1, width) weights of each m."""
-        return self.function.on_terms(self.mean_weights)[self._warp_rows]
+        return self._distinct_means[self._warp_rows]
 
     @cached_property
     def first_halves(self) -> Tensor:
@@ -75,13 +78,21 @@ class Component:
 
     def noise_map(self, x: Tensor, location: Tensor, first: Tensor) -> NoiseMap:
         """The layers at x (n, d) for the warps `first` (n or 1, k), around a location (n, k)."""
-        return replace(self.warp.noise_map(x, location, self.warp_weights, self._warp_rows[first]), tails=self.tails)
+        return replace(
+            self.warp.noise_map(x, location, self.warp_weights, take(self._warp_rows, first)), tails=self.tails
+        )
+
+    def mean(self, terms: Tensor, first: Tensor) -> Tensor:
+        """(n, k) m at the rows' terms, for the first numbers (n or 1, k)."""
+        return project(terms, self._distinct_means, take(self._warp_rows, first))
 
     def deviation(self, terms: Tensor, draws: Tensor, first: Tensor) -> Tensor:
-        """(n, k) δ = (δᵢ + δⱼ)/√2 at the rows' terms, for draws (1, k), each moved to the group of `first` (n, k)."""
+        """(n, k) δ = (δᵢ + δⱼ)/√2 at the rows' terms, for draws (n or 1, k) moved to the group of `first` (n, k)."""
         own, second, weight = split_draws(draws)
-        both = project(terms, self.deviations, self.beside(torch.stack([own, second], 1), first[:, None]).flatten(1))
-        return HALF * both[:, : draws.shape[1]] + weight * both[:, draws.shape[1] :]
+        numbers = self.beside(torch.stack([own, second], 1), first[:, None]).flatten(1)
+        # A mirrored pair needs one product, and a counterpart lies on the same side.
+        left, right = project(terms, self._unmirrored, numbers >> 1).tensor_split(2, 1)
+        return HALF * (1 - 2 * (own & 1)).double() * left + weight * (1 - 2 * (second & 1)) * right
 
     def drawn_map(self, x: Tensor, draws: Tensor) -> NoiseMap:
         """The noise map at x (n, d) or (n, k, d) of whole draws (n or 1, k)."""
@@ -98,11 +109,11 @@ class Component:
         """The layers of the warps `first`, with δ integrated out."""
         terms = self.terms(x)
         variances = self.by_group(self.deviation_variances(terms), first)
-        return self.noise_map(x, project(terms, self.means, first), first).widened(variances)
+        return self.noise_map(x, self.mean(terms, first), first).widened(variances)
 
     def by_group(self, values: Tensor, first: Tensor) -> Tensor:
         """From values (n, groups), those of the first numbers (n or 1, k), in a shape that broadcasts to (n, k)."""
-        return values if values.shape[1] == 1 else values.gather(1, self.groups[first].expand(len(values), -1))
+        return values if values.shape[1] == 1 else values.gather(1, take(self.groups, first).expand(len(values), -1))
 
     def in_groups(self, terms: Tensor) -> Tensor:
         """(groups, m, n) each group's own terms."""
@@ -120,6 +131,14 @@ class Component:
         whitened = self.function.roots @ self.in_groups(terms)
         variances = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
         return variances[:, 0].T, (self.function.roots.mT @ whitened).div_(variances).permute(2, 0, 1)
+
+    @cached_property
+    def _distinct_means(self) -> Tensor:
+        return self.function.on_terms(self.mean_weights)
+
+    @cached_property
+    def _unmirrored(self) -> Tensor:
+        return self.deviations[::2].contiguous()
 
     @cached_property
     def _warp_rows(self) -> Tensor:

@@ -11,10 +11,13 @@ from dowhy_bwgp.arrays import row_chunks
 
 from ..normal import truncated_normal
 from ..observations import Units
-from ..tensors import DTYPE, map_rows, project
+from ..tensors import DTYPE, bisect, map_rows
 from ..warps.noise_map import NoiseMap
+from ..warps.spline import cumulative
 from .bank import BANK_SIZE, HALF, spaced_warps, split_draws
 from .mixture import Mixture, Share
+
+_LEAST_POOL = 64
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Conditioned:
             terms, regressions = component.terms(parents), self.regressions[share.number][rows[share.rows]]
             slopes = (component.in_groups(terms).permute(2, 0, 1) * regressions).sum(2)
             location = (
-                project(terms, component.means, own)
+                component.mean(terms, own)
                 + component.deviation(terms, share.of(self.draws[None, :count]), own)
                 + share.of(shifts) * component.by_group(slopes, own)
             )
@@ -96,61 +99,75 @@ def condition(
     positions: Tensor,
 ) -> Conditioned:
     """Condition the draws on standardised facts. A fact that is not new is in the posterior already."""
-    generator = torch.Generator().manual_seed(seed)
     first = split_draws(draws)[0]
     # Shared by all facts, so that a draw stays the same model across them as far as they allow.
-    coupling = torch.rand(2, len(draws), dtype=DTYPE, generator=generator)
-    warps = first.repeat(len(x), 1)
-    if any(len(component.warp_weights) > 1 for component in mixture.components) and is_new.any():
-        warps[is_new] = _reweigh_warps(mixture, first, coupling, x[is_new], lower[is_new], upper[is_new])
+    coupling = torch.rand(2, len(draws), dtype=DTYPE, generator=torch.Generator().manual_seed(seed))
+    warps, results = first.repeat(len(x), 1), x.new_empty(2, len(x), len(draws))
     regressions = tuple(x.new_empty(len(x), *part.function.columns.shape) for part in mixture.components)
-    results = x.new_empty(2, len(x), len(draws))
-
-    def evaluate(chunk: slice, share: Share) -> Tensor:
-        component = share.component
-        rows = torch.arange(chunk.start, chunk.stop)[share.rows]
-        own = share.of(warps[chunk])
-        terms = component.terms(x[rows])
-        variances, regressions[share.number][rows] = component.regressions(terms)
-        return _condition_latent(
-            component.noise_map(x[rows], project(terms, component.means, own), own),
-            component.deviation(terms, share.of(draws[None]), own),
-            component.by_group(variances, own),
-            is_new[rows, None],
-            lower[rows, None],
-            upper[rows, None],
-            share.of(positions[chunk]),
-        )
-
-    for chunk in row_chunks(len(x), mixture.numbers_per_row(len(draws))):
-        results[:, chunk] = mixture.combine(partial(evaluate, chunk), warps[chunk], results[:, chunk].shape)
+    has_warps = any(len(component.warp_weights) > 1 for component in mixture.components)
+    for rows in row_chunks(len(x), mixture.numbers_per_row(max(len(draws), _LEAST_POOL))):
+        terms, variances = [part.terms(x[rows]) for part in mixture.components], []
+        for part, own, kept in zip(mixture.components, terms, regressions, strict=True):
+            variance, kept[rows] = part.regressions(own)
+            variances.append(variance)
+        facts = _Facts(x[rows], lower[rows, None], upper[rows, None], is_new[rows, None], terms, variances)
+        if has_warps and is_new[rows].any():
+            _reweigh_warps(mixture, facts, coupling, warps[rows])
+        evaluate = partial(facts.conditioned, warps[rows], draws[None], positions[rows])
+        results[:, rows] = mixture.combine(evaluate, warps[rows], results[:, rows].shape)
     return Conditioned(mixture, units, draws, regressions, warps, results[0], results[1])
 
 
-def _reweigh_warps(mixture: Mixture, first: Tensor, coupling: Tensor, *facts: Tensor) -> Tensor:
-    """(n, k) warps from each fact's posterior over the bank, by the maximal coupling, which changes the fewest.
+@dataclass(frozen=True)
+class _Facts:
+    """Parents (n, d) and columns (n, 1), with each component's terms and variances of δ there."""
 
-    With r a warp's likelihood of the fact over the mean, it stays with chance min(1, r), or else gives way to one that
-    is drawn in proportion to max(0, r - 1).
+    x: Tensor
+    lower: Tensor
+    upper: Tensor
+    is_new: Tensor
+    terms: list[Tensor]
+    variances: list[Tensor]
+
+    def scores(self, warps: Tensor, share: Share) -> Tensor:
+        noise_map, variance = self._layers(share.of(warps), share)
+        return noise_map.widened(variance).log_likelihood(self.lower, self.upper)
+
+    def conditioned(self, warps: Tensor, draws: Tensor, positions: Tensor, share: Share) -> Tensor:
+        own = share.of(warps)
+        deviation = share.component.deviation(self.terms[share.number][share.rows], share.of(draws), own)
+        columns = map(share.of, (self.is_new, self.lower, self.upper, positions))
+        return _condition_latent(*self._layers(own, share), deviation, *columns)
+
+    def _layers(self, warps: Tensor, share: Share) -> tuple[NoiseMap, Tensor]:
+        """The map around m, and the variance of δ."""
+        component, rows = share.component, share.rows
+        noise_map = component.noise_map(self.x[rows], component.mean(self.terms[share.number][rows], warps), warps)
+        return noise_map, component.by_group(self.variances[share.number][rows], warps)
+
+
+def _reweigh_warps(mixture: Mixture, facts: _Facts, coupling: Tensor, warps: Tensor) -> None:
+    """Move equal rows of warps (n, k), in place, to each new fact's posterior over the bank, changing the fewest.
+
+    That is the maximal coupling. With r a warp's likelihood of the fact over the mean, it stays with chance min(1, r),
+    or else gives way to one that is drawn in proportion to max(0, r - 1).
     """
-    pool = spaced_warps(max(len(first), 64))
-    scored, columns = torch.cat([pool, first]).unique(return_inverse=True)
-
-    def chunk(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-        scores = mixture.read_predictive(NoiseMap.log_likelihood, x, scored, lower, upper)
-        in_pool, own = scores.nan_to_num(nan=-1e300, neginf=-1e300)[:, columns].split([len(pool), len(first)], 1)
-        evidence = in_pool.logsumexp(1, keepdim=True) - math.log(len(pool))
-        excess = (in_pool - evidence).expm1().clamp(min=0).cumsum(1)
-        picks = torch.searchsorted(excess, coupling[1] * excess[:, -1:], right=True).clamp(max=len(pool) - 1)
-        return torch.where((first == BANK_SIZE) | (coupling[0].log() < own - evidence), first, pool[picks])
-
-    return map_rows(chunk, mixture.numbers_per_row(len(scored)) // 2, *facts)
+    first = warps[0]
+    pool = spaced_warps(max(len(first), _LEAST_POOL))
+    scored, columns = mixture.earliest_alike(torch.cat([pool, first]))[None].unique(return_inverse=True)
+    scores = mixture.combine(partial(facts.scores, scored[None]), scored[None], (len(warps), len(scored)))
+    scores = scores.nan_to_num_(nan=-1e300, neginf=-1e300).gather(1, columns.expand(len(warps), -1))
+    in_pool, own = scores.split([len(pool), len(first)], 1)
+    evidence = in_pool.logsumexp(1, keepdim=True) - math.log(len(pool))
+    excess = cumulative((in_pool - evidence).expm1_().clamp_(min=0))
+    rows, moved = (facts.is_new & (first != BANK_SIZE) & (coupling[0].log() >= own - evidence)).nonzero().T
+    warps[rows, moved] = pool[bisect(excess, rows, coupling[1, moved] * excess[rows, -1])]
 
 
 def _condition_latent(
     noise_map: NoiseMap,
-    deviation: Tensor,
     variance: Tensor,
+    deviation: Tensor,
     is_new: Tensor,
     lower: Tensor,
     upper: Tensor,

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ..kernels.function import KernelFunction
-from ..tensors import DTYPE, map_rows
-from .bank import split_draws
+from ..tensors import DTYPE, map_rows, take
+from .bank import BANK_SIZE, NUM_WARPS, split_draws
 from .component import Component
 
 
 @dataclass(frozen=True)
 class Share:
-    """The rows and columns of an (n, k) table in which a component owns some draws."""
+    """The cells of an (n, k) table that a component evaluates: some rows, and columns (c,), or (rows, c) for each."""
 
     number: int
     component: Component
@@ -23,7 +23,10 @@ class Share:
     columns: Tensor | slice
 
     def of(self, table: Tensor) -> Tensor:
-        """That part of a table (n or 1, k or 1)."""
+        """That part of a table (n or 1, k or 1, ...)."""
+        if table.shape[1] > 1 and isinstance(self.columns, Tensor) and self.columns.dim() == 2:
+            assert isinstance(self.rows, Tensor)
+            return take(table[0], self.columns) if len(table) == 1 else table[self.rows[:, None], self.columns]
         table = table if len(table) == 1 else table[self.rows]
         return table if table.shape[1] == 1 else table[:, self.columns]
 
@@ -51,18 +54,23 @@ class Mixture:
         This is the only place that hands draws to components. `evaluate` gives the whole of a share, though other
         components may own some of its cells.
         """
-        result, owners = torch.empty(shape, dtype=DTYPE), self._owners[first]
+        result, owners = torch.empty(shape, dtype=DTYPE), take(self._owners, first)
         for number, component in enumerate(self.components):
-            if (is_owned := owners == number).any():
-                share = Share(number, component, _positions(is_owned.any(1)), _positions(is_owned.any(0)))
-                rows, columns = share.rows, share.columns
-                cells = (
-                    ...,
-                    rows[:, None] if isinstance(rows, Tensor) and isinstance(columns, Tensor) else rows,
-                    columns,
-                )
-                values, is_own = evaluate(share), share.of(is_owned)
-                result[cells] = values if is_own.all() else torch.where(is_own, values, result[cells])
+            if not (is_owned := owners == number).any():
+                continue
+            if len(first) == 1:
+                columns = _positions(is_owned[0])
+                result[..., columns] = evaluate(Share(number, component, slice(None), columns))
+            elif first.shape[1] == 1 or not number:
+                # The heaviest component takes whole rows, and the others then write over their cells.
+                rows = _positions(is_owned.any(1))
+                result[..., rows, :] = evaluate(Share(number, component, rows, slice(None)))
+            else:
+                rows, columns = is_owned.nonzero().T
+                distinct, lines, counts = rows.unique_consecutive(return_inverse=True, return_counts=True)
+                places = torch.arange(len(rows)) - (counts.cumsum(0) - counts)[lines]
+                packed = rows.new_zeros(len(distinct), int(counts.max())).index_put_((lines, places), columns)
+                result[..., rows, columns] = evaluate(Share(number, component, distinct, packed))[..., lines, places]
         return result
 
     def read(self, read: Callable[..., Tensor], x: Tensor, draws: Tensor, *values: Tensor, outputs: int = 1) -> Tensor:
@@ -91,6 +99,11 @@ class Mixture:
             return read(share.component.predictive_map(x, share.of(first[None])), *(own[:, None] for own in values))
 
         return self.combine(evaluate, first[None], (len(x), len(first)))
+
+    def earliest_alike(self, first: Tensor) -> Tensor:
+        """For first numbers, the lowest ones with the same component, warp and group."""
+        earlier = torch.where(first < BANK_SIZE, first % NUM_WARPS, first)
+        return torch.where(self._owners[earlier] == self._owners[first], earlier, first)
 
     @cached_property
     def _owners(self) -> Tensor:

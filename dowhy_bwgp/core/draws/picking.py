@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..tensors import map_rows, project
 from .bank import BANK_SIZE, HALF
+from .component import Component
 from .mixture import Mixture, Share
 
 # Most rows fit most draws, so a few candidates do. A row moves on to more while its effective sample size is below
@@ -19,7 +20,7 @@ Score = Callable[[Tensor, Tensor], Tensor]
 def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool) -> Tensor:
     """(n,) a draw i + BANK_SIZE · j for each row, with chance p(y | i) p(j | i, y), from uniforms (n, 3)."""
     terms = [component.terms(x) for component in mixture.components]
-    variances = [part.deviation_variances(own) for part, own in zip(mixture.components, terms, strict=True)]
+    variances = [] if short else list(map(Component.deviation_variances, mixture.components, terms))
 
     def score_first(facts: Tensor, candidates: Tensor) -> Tensor:
         def evaluate(share: Share) -> Tensor:

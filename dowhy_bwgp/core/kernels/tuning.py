@@ -76,7 +76,7 @@ def tune_kernel(family: KernelFamily, rows: GaussianRows, start: Tuned, learn_no
     # The first step is the gradient itself, so the loss is brought to about unit curvature. In the noise, the
     # curvature grows with the rows, and in the kernel far more slowly.
     count = max(1.0, float(rows.data.kernel_weights[torch.cat(rows.blocks)].sum()))
-    scale = count ** float(__import__("os").environ.get("SC", 0.3))
+    scale = count**0.3
     units[-1] = min(1.0, math.sqrt(2 * scale / count))
 
     def loss(point: Floats) -> tuple[float, Floats]:

@@ -38,6 +38,7 @@ class Catalogue:
         axes = [own[0].axis for own in self.coordinates.values()] + [Axis((parent,)) for parent in data.pooled]
         self.lines: list[Product] = [(), *((Factor(Family.LINE, axis),) for axis in axes)]
         self._alone: dict[int, list[Term]] = {}
+        self._together: dict[Site, list[Term]] = {}
 
     def num_values(self, parent: int) -> int:
         return len(self.coordinates[parent][0].distinct)
@@ -88,6 +89,11 @@ class Catalogue:
 
     def together(self, site: Site) -> list[Term]:
         """The smooth interactions of two or three parents."""
+        if site not in self._together:
+            self._together[site] = self._interactions(site)
+        return self._together[site]
+
+    def _interactions(self, site: Site) -> list[Term]:
         most = [min(self.num_values(parent) - 1, MAX_DEGREE) for parent in site]
         terms = [times(a, b) for a in self.straight(site[0]) for b in self.straight(site[1])] if len(site) == 2 else []
         if len(site) == 2 and min(most) == 1 and max(most) > 2:

@@ -138,7 +138,7 @@ def _shelf(
 ) -> Shelf:
     """The terms over one span of features, each scaled to unit prior variance at the rows."""
     candidates: list[PooledTerm] = []
-    batches = []
+    batches, lone = [], []
     for size in dict.fromkeys(map(len, positions)):
         own = [number for number, where in enumerate(positions) if len(where) == size]
         where, profiles = np.array([positions[k] for k in own]), np.array([terms[k].profile for k in own])
@@ -146,14 +146,15 @@ def _shelf(
         spreads = profiles / np.sqrt(variances)[:, None]
         block = gram[span, span][where[:, :, None], where[:, None]] * spreads[:, :, None] * spreads[:, None]
         batches.append((where, spreads, block * (1 + JITTER * np.eye(size))))
+        lone.append(is_lone[span][where].all(1))
         candidates += map(PooledTerm, (terms[k] for k in own), where + span.start, spreads)
     form_counts = np.zeros((len(terms), len(Form)))
     for number, term in enumerate(terms):
         for form in term.forms:
             form_counts[number, form] += 1
-    log_masses = [own.term.log_mass - 50 * is_lone[own.positions].all() for own in candidates]
+    log_masses = [own.term.log_mass for own in candidates] - 50 * np.concatenate(lone)
     starts = np.cumsum([0, *(len(own.positions) for own in candidates[:-1])])
-    return Shelf(span, candidates, batches, starts, np.array(log_masses), form_counts)
+    return Shelf(span, candidates, batches, starts, log_masses, form_counts)
 
 
 def _tridiagonal(matrices: Floats, vectors: Floats) -> Floats:

@@ -5,19 +5,25 @@ of a knot, and its conditional form does not expose the shift. Importing zuko tu
 for the whole process. Both also fix the tails to the identity, where the warps here must keep their last slope.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from ..tensors import bisect, take
+
 
 @dataclass(frozen=True)
 class Spline:
-    """An increasing map through knots. Each field is (..., bins + 1), and broadcasts against the values (...)."""
+    """Increasing maps through knots. Each field is (..., bins + 1), or (bins + 1,) if all maps share it.
+
+    `rows` says which of the maps, counted in a row, each value takes. Without it they broadcast against the values.
+    """
 
     inputs: Tensor
     outputs: Tensor
     derivatives: Tensor
+    rows: Tensor | None = None
 
     @staticmethod
     def smooth(inputs: Tensor, outputs: Tensor, log_slopes: Tensor) -> "Spline":
@@ -27,8 +33,7 @@ class Spline:
 
     def at(self, chosen: Tensor) -> "Spline":
         """The splines of the elements that a mask picks, in a row."""
-        knots = (self.inputs, self.outputs, self.derivatives)
-        return Spline(*(part if part.dim() == 1 else part.expand(*chosen.shape, -1)[chosen] for part in knots))
+        return replace(self, rows=self._rows.expand(chosen.shape)[chosen])
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The images of finite values, and the log of the derivative there (Durkan et al. 2019, Eqs. 4 and 5).
@@ -59,20 +64,27 @@ class Spline:
         spread = tilt.abs() + (tilt.square() + 4 * slope.square() * level * (1 - level)).sqrt()
         below, above = 2 * slope * level, 2 * slope * (1 - level)
         position = torch.where(tilt >= 0, below / (below + spread), spread / (spread + above))
-        return left + width * position + (unclamped - level) * height / torch.where(unclamped < 0, start, end)
+        return left + width * position + (unclamped - level) * height / (start * (1 - level) + end * level)
+
+    @property
+    def _rows(self) -> Tensor:
+        shape = self.derivatives.shape[:-1]
+        return torch.arange(shape.numel()).view(shape) if self.rows is None else self.rows
 
     def _bins(self, values: Tensor, edges: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Each value's bin among ``edges``: its left end, width, bottom and height, and the slopes at both ends."""
+        values, rows = values.detach(), self._rows
         if edges.dim() == 1:
-            index = torch.bucketize(values.detach().contiguous(), edges[1:-1], right=True)[..., None]
+            bins = torch.bucketize(values.contiguous(), edges[1:-1], right=True)
         else:
-            index = (values[..., None] >= edges[..., 1:-1]).sum(-1, keepdim=True)
-        shape = torch.broadcast_shapes(index.shape[:-1], self.derivatives.shape[:-1])
-        ends = torch.cat([index, index + 1], -1).expand(*shape, 2)
-        (left, right), (bottom, top), (start, end) = (
-            knots.expand(*shape, -1).gather(-1, ends).unbind(-1)
-            for knots in (self.inputs, self.outputs, self.derivatives)
-        )
+            bins = bisect(edges.detach(), *torch.broadcast_tensors(rows, values))
+        places = bins + rows * edges.shape[-1]
+
+        def ends(knots: Tensor) -> tuple[Tensor, Tensor]:
+            index, flat = bins if knots.dim() == 1 else places, knots.reshape(-1)
+            return take(flat, index), take(flat[1:], index)
+
+        (left, right), (bottom, top), (start, end) = map(ends, (self.inputs, self.outputs, self.derivatives))
         return left, right - left, bottom, top - bottom, start, end
 
 

@@ -4,6 +4,7 @@ What depends on the parents comes from a network with one fixed hidden layer of 
 layer, so it stays bounded beyond the data and its doubt does not fade there.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..tensors import project
+from ..tensors import project, take
 from ..terms.dictionary import Dictionary
 from .noise_map import NoiseMap
 from .spline import Spline, cumulative
@@ -113,7 +114,7 @@ class StructuredWarp:
 
     @property
     def numbers_per_draw(self) -> int:
-        return 8 + 24 * len(self.parts)
+        return 8 + 4 * len(self.parts) + 80 * (VARYING_SHAPE in self.parts)
 
     def describe(self) -> str:
         return " + ".join(self.parts) or "no warp"
@@ -133,19 +134,28 @@ class StructuredWarp:
             block.name: hidden[str(block.part)][..., block.units] for block in self.blocks if block.units is not None
         }
 
-    def outputs(self, activations: dict[str, Tensor], weights: Tensor, index: Tensor) -> dict[str, Tensor]:
-        """Each block's output under the weights ``weights[index]``: (n, k, 1), or (n or 1, k, outputs)."""
+    def outputs(
+        self, activations: dict[str, Tensor], weights: Tensor, index: Tensor, tabled: Collection[str] = ()
+    ) -> dict[str, Tensor]:
+        """Each block's output under the weights ``weights[index]``: (n, k, 1), or (n or 1, k, outputs).
+
+        The `tabled` blocks give theirs under each of the weights instead.
+        """
         outputs = {}
         for block in self.blocks:
             table = weights[:, self.slices[block.name]]
             if block.loadings is None:
                 outputs[block.name] = project(activations[block.name], table, index)[..., None]
             else:
-                outputs[block.name] = (table @ block.loadings.T)[index]
+                table = table @ block.loadings.T
+                outputs[block.name] = table if block.name in tabled else take(table, index)
         return outputs
 
-    def assemble(self, location: Tensor, outputs: dict[str, Tensor]) -> NoiseMap:
-        """The map (n, k) with log s = level + log link(scale) + drift + detail, from the blocks' outputs."""
+    def assemble(self, location: Tensor, outputs: dict[str, Tensor], index: Tensor | None = None) -> NoiseMap:
+        """The map (n, k) with log s = level + log link(scale) + drift + detail, from the blocks' outputs.
+
+        A spline whose outputs are tabled is built once for each line of them, and `index` picks among those.
+        """
         log_scale = outputs[LEVEL]
         if SCALE in outputs:
             log_scale = log_scale + _log_link(outputs[SCALE], outputs[LINK]) + outputs[BEYOND] + outputs.get(DETAIL, 0)
@@ -157,12 +167,17 @@ class StructuredWarp:
             if VARYING_SHAPE in self.parts:
                 log_widths = log_widths + torch.cat([outputs[mode] for mode in MODES], -1) @ self.shape_modes
             shape = self._shape(log_widths)
+        outer, shape = (
+            replace(own, rows=index) if own and own.derivatives.dim() == 2 else own for own in (outer, shape)
+        )
         return NoiseMap(
             location, log_scale[..., 0], outer, shape, drift=outputs[BEYOND][..., 0] if BEYOND in outputs else None
         )
 
     def noise_map(self, x: Tensor, location: Tensor, weights: Tensor, index: Tensor) -> NoiseMap:
-        return self.assemble(location, self.outputs(self.activations(x), weights, index))
+        splines = (OUTER, HEAPS) if VARYING_SHAPE in self.parts else (OUTER, HEAPS, SHAPE)
+        tabled = splines if index.numel() > len(weights) else ()
+        return self.assemble(location, self.outputs(self.activations(x), weights, index, tabled), index)
 
     def _outer(self, log_slopes: Tensor) -> Spline:
         knots, steps, middle = self.target_knots, self.target_knots.diff(), len(self.target_knots) // 2

@@ -58,13 +58,15 @@ class NodeDraws:
 
     def probabilities(self) -> pd.DataFrame:
         """The share of each row's draws in each class: (n, classes), NaN for a row with no answer."""
-        classes = self.classes()
-        shares = np.empty((len(self.values), len(classes)))
-        for column, label in enumerate(classes):
-            for rows in self.chunks():
-                shares[rows, column] = (self.values[rows] == label).mean(axis=1)
+        index = pd.Index(self.classes(), tupleize_cols=False)
+        shares = np.empty((len(self.values), len(index)))
+        for rows in self.chunks():
+            values = self.values[rows]
+            codes = index.get_indexer(values.ravel()).reshape(values.shape)
+            cells = (codes + len(index) * np.arange(len(values))[:, None])[codes >= 0]
+            shares[rows] = np.bincount(cells, minlength=shares[rows].size).reshape(len(values), -1) / values.shape[1]
         shares[~self.known] = np.nan
-        return pd.DataFrame(shares, columns=pd.Index(classes, tupleize_cols=False))
+        return pd.DataFrame(shares, columns=index)
 
     def statistics(self, level: float) -> Floats:
         """Each row's mean, median and the ends of its interval: (n, 4), NaN for labels."""
