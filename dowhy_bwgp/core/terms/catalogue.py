@@ -9,15 +9,17 @@ import torch
 
 from ..kernels.matern import matern_amplitudes
 from ..observations import Observations
-from ..priors import CYCLE_NATS, FLAGS_COUNT, PARENTS_COUNT
+from ..priors import CYCLE_NATS, FLAGS_COUNT, PARENTS_COUNT, SURFACE_ODDS
 from .axes import Coordinate, coordinates_of
 from .dictionary import Axis, Dictionary, Factor, Family, Product
-from .structure import Form, Site, Term
+from .structure import Form, Site, Term, Urns
 
 MAX_DEGREE = 6
 _LAYOUT_ROWS, _CENTRING_ROWS = 20_000, 500
 # A curve's sines vanish this many ranges beyond each end of the data.
 _MARGIN = 0.6
+# How a smooth term's weights fall with their degree, and the highest degree of a surface in so many parents.
+_DECAYS, _SURFACE_DEGREES = (0.25, 0.45, 0.7), {2: 6, 3: 5, 4: 4}
 
 
 class Catalogue:
@@ -108,8 +110,25 @@ class Catalogue:
         orders = [np.add(own, 1) for own in np.ndindex(*most) if sum(own) <= (5 if len(site) == 2 else 3)]
         products = tuple(tuple(map(self.polynomial, site, own.tolist())) for own in orders)
         forms = (Form.CURVE,) * len(site)
-        profiles = [tuple(decay ** int(own.sum()) for own in orders) for decay in (0.25, 0.45, 0.7)]
+        profiles = [tuple(decay ** int(own.sum()) for own in orders) for decay in _DECAYS]
         return terms + [Term(site, forms, products, profile, -math.log(3)) for profile in profiles]
+
+    @cached_property
+    def surfaces(self) -> list[Term]:
+        """An RBF process over all of a few parents, by its leading terms, at three lengths.
+
+        A few rows cannot pay for a smooth response term by term. So its odds are its own, and not those of its site.
+        """
+        site = tuple(self.coordinates)
+        if len(site) not in _SURFACE_DEGREES or min(map(self.num_values, site)) == 2:
+            return []
+        most = [min(self.num_values(parent), MAX_DEGREE + 1) for parent in site]
+        orders = [own for own in np.ndindex(*most) if 0 < sum(own) <= _SURFACE_DEGREES[len(site)]]
+        products = tuple(tuple(self.polynomial(j, k) for j, k in zip(site, own, strict=True) if k) for own in orders)
+        urns = Urns((), self.pseudo_counts)
+        log_mass = math.log(SURFACE_ODDS / 3) - urns.log_odds(site) - float(urns.log_shares(site)[Form.CURVE])
+        profiles = [tuple(decay ** sum(own) for own in orders) for decay in _DECAYS]
+        return [Term(site, (Form.CURVE,), products, profile, log_mass) for profile in profiles]
 
     def _quadratic(self, site: Site) -> Term:
         """Any quadratic surface. A product of two lines comes with their squares, unless the axes happen to suit it."""

@@ -135,7 +135,7 @@ def _interactions(catalogue: Catalogue, structure: Structure, fit: Regression, f
     sites |= dict.fromkeys(combinations(sorted(leaders[:3]), 2))
     has_triples = len(catalogue.coordinates) <= 6
     smooth = [term for site in sites if len(site) == 2 or has_triples for term in catalogue.together(site)]
-    return news + rivals + smooth + _by_flag(catalogue, structure, fit)
+    return news + rivals + smooth + catalogue.surfaces + _by_flag(catalogue, structure, fit)
 
 
 def _by_flag(catalogue: Catalogue, structure: Structure, fit: Regression) -> list[Term]:
