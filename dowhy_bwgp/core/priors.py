@@ -34,7 +34,7 @@ FORM_COUNTS = 0.7 * np.array([[1, 1, 1, 1, 1, 0.5, 2, 0.7], [3, 1, 1, 1, 1, 0.5,
 # Pseudo-counts that all parents share, at most one each, and that the flags share beside. A flag has no curve to raise
 # its count, yet its effect is the likeliest to vary.
 PARENTS_COUNT, FLAGS_COUNT = 4, 3
-# The odds of one smooth surface over all of a few parents, where there is no other term.
+# The odds of one smooth surface over all of a few parents. There is never a second.
 SURFACE_ODDS = 1.0
 # The number of a wave's cycles is log-uniform over so many nats.
 CYCLE_NATS = 5

@@ -13,7 +13,7 @@ from ..priors import DRIFT_MEAN, FIXED_SPREADS, MIN_NOISE_VARIANCE
 from ..tensors import DTYPE, antithetic_normals
 from ..terms.dictionary import Dictionary
 from ..terms.prior import TermPrior
-from ..warps.structured import BEYOND, LEVEL, SHAPE, StructuredWarp
+from ..warps.structured import BEYOND, LEVEL, SHAPE, VARYING_SHAPE, StructuredWarp
 from .closed_form import regress
 from .curvature import DesignMatrix
 from .natural_gradient import Approximation, WeightPrior, ascend
@@ -21,7 +21,8 @@ from .natural_gradient import Approximation, WeightPrior, ascend
 _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
 _FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
-_FAR_BEHIND = 6.0
+# In nats.
+_FAR_BEHIND, _EVIDENT = 6.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,21 @@ class WarpFit:
     start: Start
     log_evidence: float
     trace: list[float]
+
+    def evident_parts(self) -> set[str]:
+        """The parts whose weights are far less likely to be zero than a priori (the Savage-Dickey ratio)."""
+        approximation, evident = self.approximation, set()
+        for part in self.warp.parts:
+            spans = (self.warp.slices[block.name] for block in self.warp.blocks if block.part == part)
+            own = self.basis.size + torch.cat([torch.arange(span.start, span.stop) for span in spans])
+            spread = approximation.prior.spread[own]
+            root = approximation.root[own] / spread[:, None]
+            factor = torch.linalg.cholesky(root @ root.T + 1e-12 * torch.eye(len(own)))
+            offsets = (approximation.mean - approximation.prior.mean)[own] / spread
+            distances = torch.linalg.solve_triangular(factor, offsets[:, None], upper=False)
+            if 0.5 * distances.square().sum() + factor.diagonal().log().sum() > _EVIDENT:
+                evident.add(part)
+        return evident | ({SHAPE} if VARYING_SHAPE in evident else set())
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,10 @@ def _explore(search: WarpSearch, known: list[Parts] | None) -> list[WarpFit]:
 
 
 def _grow(fitter: WarpFitter, full: StructuredWarp, leaders: list[WarpFit], all_parts: Parts) -> list[WarpFit]:
-    """Carry the leaders to more rows, beside the whole warp: more rows can show what fewer could not."""
+    """Carry the leaders to more rows, beside the whole warp: more rows can show what fewer could not.
+
+    If the whole wins, it is compared with those of its parts that the rows call for. The others would only add noise.
+    """
     starts = {fit.warp.parts: fitter.carry_over(fit) for fit in leaders}
     best = leaders[0].warp.parts
     # What so many rows have not shown is too slight to be worth a search on ten times as many.
@@ -129,6 +132,10 @@ def _grow(fitter: WarpFitter, full: StructuredWarp, leaders: list[WarpFit], all_
     fits = {parts: fitter.fit(full.restricted(parts), start, _ROUNDS[-1:]) for parts, start in starts.items()}
     if may_change and all_parts not in fits:
         fits[all_parts] = fitter.fit(full.restricted(all_parts), fits[best].start, _ROUNDS[-1:])
+        if (whole := fits[all_parts]) is max(fits.values(), key=_log_posterior):
+            needed = _ordered({*best, *whole.evident_parts()})
+            if needed not in fits:
+                fits[needed] = fitter.fit(full.restricted(needed), whole.start, _ROUNDS[-1:])
     return list(fits.values())
 
 

@@ -12,7 +12,7 @@ from ..observations import Observations
 from ..priors import CYCLE_NATS, FLAGS_COUNT, PARENTS_COUNT, SURFACE_ODDS
 from .axes import Coordinate, coordinates_of
 from .dictionary import Axis, Dictionary, Factor, Family, Product
-from .structure import Form, Site, Term, Urns
+from .structure import Form, Site, Term
 
 MAX_DEGREE = 6
 _LAYOUT_ROWS, _CENTRING_ROWS = 20_000, 500
@@ -117,7 +117,7 @@ class Catalogue:
     def surfaces(self) -> list[Term]:
         """An RBF process over all of a few parents, by its leading terms, at three lengths.
 
-        A few rows cannot pay for a smooth response term by term. So its odds are its own, and not those of its site.
+        A few rows cannot pay for a smooth response term by term.
         """
         site = tuple(self.coordinates)
         if len(site) not in _SURFACE_DEGREES or min(map(self.num_values, site)) == 2:
@@ -125,10 +125,8 @@ class Catalogue:
         most = [min(self.num_values(parent), MAX_DEGREE + 1) for parent in site]
         orders = [own for own in np.ndindex(*most) if 0 < sum(own) <= _SURFACE_DEGREES[len(site)]]
         products = tuple(tuple(self.polynomial(j, k) for j, k in zip(site, own, strict=True) if k) for own in orders)
-        urns = Urns((), self.pseudo_counts)
-        log_mass = math.log(SURFACE_ODDS / 3) - urns.log_odds(site) - float(urns.log_shares(site)[Form.CURVE])
         profiles = [tuple(decay ** sum(own) for own in orders) for decay in _DECAYS]
-        return [Term(site, (Form.CURVE,), products, profile, log_mass) for profile in profiles]
+        return [Term(site, (Form.SURFACE,), products, profile, math.log(SURFACE_ODDS / 3)) for profile in profiles]
 
     def _quadratic(self, site: Site) -> Term:
         """Any quadratic surface. A product of two lines comes with their squares, unless the axes happen to suit it."""

@@ -21,7 +21,7 @@ from ..priors import (
 from .catalogue import Catalogue
 from .pool import Pool, PooledTerm, Solution
 from .regression import Evidence
-from .structure import Site, Structure, Term, Urns
+from .structure import Form, Site, Structure, Term, Urns
 
 _LEAST_VISITS = 6
 _CLOSE = 0.7
@@ -177,8 +177,9 @@ class Chain:
     def _log_priors(self, site: Site, rest: Sequence[Choice]) -> Floats:
         shelf = self.pool.shelves[site]
         urns = Urns((candidate.term for candidate, _ in rest), self._catalogue.pseudo_counts)
-        log_odds = shelf.log_masses + shelf.form_counts @ urns.log_shares(site) + urns.log_odds(site)
-        return np.asarray(log_odds[:, None] + self.log_masses)
+        log_odds = shelf.form_counts @ urns.log_shares(site) + urns.log_odds(site)
+        log_odds[shelf.form_counts[:, Form.SURFACE] > 0] = -np.inf if urns.has_surface else 0.0
+        return np.asarray((shelf.log_masses + log_odds)[:, None] + self.log_masses)
 
     def _draw_noise(self, misfit: float) -> None:
         """A Metropolis step: propose misfit / χ², as under a flat prior on σ, and weigh it by the real prior."""

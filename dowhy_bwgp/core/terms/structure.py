@@ -20,7 +20,7 @@ RIDGES: Site = ()
 
 
 class Form(IntEnum):
-    """How a term depends on one of its parents. A FLAG is a parent with two values."""
+    """How a term depends on one of its parents. A FLAG is a parent with two values, and a SURFACE is in all at once."""
 
     LINE = 0
     PARABOLA = 1
@@ -31,6 +31,7 @@ class Form(IntEnum):
     CURVE = 6
     WAVE = 7
     FLAG = 8
+    SURFACE = 9
 
 
 # The form of each family that can stand alone.
@@ -93,7 +94,8 @@ class Urns:
     """The prior odds of one more term, given those that are there.
 
     The number of parents in a term, the parents themselves and the forms each come from a Pólya urn. So a table that
-    has shown steps is expected to hold more, and a parent that modifies one effect is expected to modify others.
+    has shown steps is expected to hold more, and a parent that modifies one effect is expected to modify others. A
+    surface has odds of its own.
     """
 
     def __init__(self, terms: Iterable[Term], pseudo_counts: Mapping[int, float]) -> None:
@@ -101,7 +103,11 @@ class Urns:
         self._orders, self._forms = [*ORDER_COUNTS[: 1 + len(pseudo_counts)]], FORM_COUNTS.copy()
         self._parents: Counter[int] = Counter()
         self._count = 0
+        self.has_surface = False
         for term in terms:
+            if term.forms == (Form.SURFACE,):
+                self.has_surface = True
+                continue
             self._count += 1
             self._orders[min(len(term.site), 3)] += 1
             self._parents.update(term.site[:3])
@@ -123,4 +129,4 @@ class Urns:
     def log_shares(self, site: Site) -> Floats:
         """Of each form, in a term at this site."""
         counts = self._forms[int(len(site) > 1)]
-        return np.append(np.log(counts / counts.sum()), 0.0)
+        return np.append(np.log(counts / counts.sum()), [0.0, 0.0])
