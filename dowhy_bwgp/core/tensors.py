@@ -21,7 +21,8 @@ def map_rows(function: Callable[..., Tensor], numbers_per_row: int, *tensors: Te
     if len(chunks) == 1:
         return head
     # One output buffer: a list of small results would pin the freed chunks between them in the heap.
-    result = head.new_empty((num_rows, *head.shape[1:]))
+    shape = (num_rows, *head.shape[1:])
+    result = head.new_empty(shape[::-1]).T if head.dim() == 2 and head.T.is_contiguous() else head.new_empty(shape)
     for rows, part in zip(chunks, chain([head], parts), strict=True):
         result[rows] = part
     return result
@@ -31,7 +32,7 @@ def take(table: Tensor, index: Tensor) -> Tensor:
     """``table[index]``, in a quarter of the time."""
     if table.shape[1:] == (1,):
         return take(table[:, 0], index)[..., None]
-    return table.index_select(0, index.reshape(-1)).view(*index.shape, *table.shape[1:])
+    return table.index_select(0, index.reshape(-1)).view(index.shape + table.shape[1:])
 
 
 def bisect(edges: Tensor, rows: Tensor, values: Tensor) -> Tensor:
@@ -65,9 +66,7 @@ def inverse_root(precision: Tensor) -> Tensor:
     """The upper triangular R with R Rᵀ = precision⁻¹."""
     # Rounding error in a sum of outer products grows with its diagonal, so the jitter does too.
     factor = torch.linalg.cholesky(precision + torch.diag(1e-13 * precision.diagonal()))
-    identity = torch.eye(len(precision), dtype=DTYPE)
-    root: Tensor = torch.linalg.solve_triangular(factor.T, identity, upper=True)
-    return root
+    return torch.from_numpy(lapack.dtrtri(factor.numpy(), lower=True, overwrite_c=True)[0].T)
 
 
 def pivoted_cholesky(matrix: Tensor, smallest_pivot: float) -> tuple[Tensor, Tensor]:

@@ -104,13 +104,13 @@ def learn_effect(name, seed, method):
     campaign, lines = al.Campaign(model, None, candidates, goal=goal), []
     first = (rng.integers(len(candidates)) + np.arange(FIRST_RUNS)) % len(candidates)
     campaign.record_batch([(candidates[index], process.run(candidates[index], 1, rng)) for index in first])
-    for step in range(1, FURTHER_RUNS + 1):
-        setting = rng.choice(candidates) if method == "Random" else campaign.suggest().intervention[0]
-        campaign.record(setting, process.run(setting, 1, rng))
-        effect = bwgp.average_causal_effect(model, process.outcome, *arms, campaign.data.head(1)).summary().iloc[0]
-        lines.append(
-            {"step": step, "width": effect.upper - effect.lower, "covered": effect.lower < truth < effect.upper}
-        )
+    while (step := len(campaign.data) - FIRST_RUNS) < FURTHER_RUNS:
+        settings = rng.choice(candidates, FURTHER_RUNS) if method == "Random" else campaign.suggest().intervention[:1]
+        campaign.record_batch([(setting, process.run(setting, 1, rng)) for setting in settings])
+        if (step := step + len(settings)) == FURTHER_RUNS or goal:
+            effect = bwgp.average_causal_effect(model, process.outcome, *arms, campaign.data.head(1)).summary().iloc[0]
+            lower, upper = effect[["lower", "upper"]]
+            lines.append({"step": step, "width": upper - lower, "covered": lower < truth < upper})
     return pd.DataFrame(lines).assign(name=name, seed=seed, method=method)
 
 

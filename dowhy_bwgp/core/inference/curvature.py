@@ -174,6 +174,9 @@ def _accumulate(
         mixed = inputs.T @ (root[..., column, None] * constant_root).sum(1) @ loading
         curvature[span, positions] += mixed
         curvature[positions, span] += mixed.T
-        for other_column, other_span, other_inputs in varying[number:]:
+        # NumPy sees that this product is symmetric, and does half of it.
+        scaled = (root[..., column].norm(dim=1, keepdim=True) * inputs).numpy()
+        curvature[span, span] += torch.from_numpy(scaled.T @ scaled)
+        for other_column, other_span, other_inputs in varying[number + 1 :]:
             weight = (root[..., column] * root[..., other_column]).sum(1, keepdim=True)
             curvature[span, other_span] += inputs.T @ (weight * other_inputs)

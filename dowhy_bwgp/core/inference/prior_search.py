@@ -41,11 +41,11 @@ def fit_warps(
         sizes.insert(0, max(sizes[0] // 10, 3 * _SEARCH_ROWS // 5))
     early = [size for size in sizes if size <= _RIVAL_ROWS]
 
-    def kernel_prior() -> KernelPrior:
+    def kernel_prior(climbs: int) -> KernelPrior:
         family, raw = KernelFamily(settings, weighted), previous.raw_kernel if previous else None
-        return KernelPrior(family, family.initial if raw is None else raw, is_rival=settings.has_terms)
+        return KernelPrior(family, family.initial if raw is None else raw, settings.has_terms, climbs)
 
-    prior = TermPrior.of_lines(Catalogue(weighted), seed) if settings.has_terms else kernel_prior()
+    prior = TermPrior.of_lines(Catalogue(weighted), seed) if settings.has_terms else kernel_prior(2)
     first = WarpSearch.begin(data, sizes[0], settings, prior, generator)
     own = first.explored(_structures_of(previous)).grown(data, early[1:])
     searches = [(own, 0.0)]
@@ -53,7 +53,7 @@ def fit_warps(
     may_twist = settings.has_terms and 1 < data.num_varying <= _RIVAL_PARENTS and len(data) >= _FEWEST_RIVAL_ROWS
     may_twist = may_twist and not is_plainly_additive(own.leader, own.fitter.data)
     if is_lacking or may_twist:
-        rival = WarpSearch.begin(data, sizes[0], settings, kernel_prior(), generator)
+        rival = WarpSearch.begin(data, sizes[0], settings, kernel_prior(2 if is_lacking else 1), generator)
         if is_lacking or rival.leader.log_evidence > first.leader.log_evidence - _HOPELESS:
             # Where the terms leave only noise, their search has already shown its law.
             rival = rival.explored(_structures_of(previous) if is_lacking else [(), own.leader.warp.parts])

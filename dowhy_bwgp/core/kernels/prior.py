@@ -24,10 +24,13 @@ class KernelPrior:
     family: KernelFamily
     raw: Tensor
     is_rival: bool = False
+    climbs: int = 2
 
     def first_fit(self, data: Observations, targets: Tensor, known_noise: float | None) -> tuple["KernelPrior", float]:
         """The prior that suits these targets under normal noise, and that noise's variance."""
-        tuned = search_kernel(self.family, GaussianRows(data, targets, data.variances(1.0)), known_noise, self.raw)
+        tuned = search_kernel(
+            self.family, GaussianRows(data, targets, data.variances(1.0)), known_noise, self.raw, self.climbs
+        )
         return replace(self, raw=tuned.raw), tuned.noise_variance
 
     def retuned(self, data: Observations, targets: Tensor, variances: Tensor, thoroughly: bool) -> "KernelPrior":
@@ -35,7 +38,7 @@ class KernelPrior:
             return self
         rows = GaussianRows(data, targets, variances)
         if thoroughly:
-            return replace(self, raw=search_kernel(self.family, rows, 1.0, self.raw).raw)
+            return replace(self, raw=search_kernel(self.family, rows, 1.0, self.raw, self.climbs).raw)
         return replace(self, raw=tune_kernel(self.family, rows, Tuned(self.raw, 1.0), False, 6).raw)
 
     def basis(self, x: Tensor, precision: Tensor) -> Basis:

@@ -34,9 +34,13 @@ class Tuned:
 
 
 def search_kernel(
-    family: KernelFamily, rows: GaussianRows, noise_variance: float | None, previous: Tensor | None = None
+    family: KernelFamily,
+    rows: GaussianRows,
+    noise_variance: float | None,
+    previous: Tensor | None = None,
+    climbs: int = 2,
 ) -> Tuned:
-    """Climb from the two most promising of several starts. The noise is learnt unless it is given.
+    """Climb from the most promising of several starts. The noise is learnt unless it is given.
 
     The likelihood often has one mode that calls a part of the signal noise, and one that does not. With periods it has
     many, so the periodogram's peaks are starts too, and one climb always begins at the given periods.
@@ -61,7 +65,7 @@ def search_kernel(
         others += at_several_lengths(_at_peaks(family, rows, noise_variance or 0.1))
         starts = [max(given, key=objective), *sorted(others, key=objective)[-2:]]
     else:
-        starts = sorted(given + others, key=objective)[-2:]
+        starts = sorted(given + others, key=objective)[-climbs:]
     best = max((tune_kernel(family, rows, start, noise_variance is None, 40) for start in starts), key=objective)
     if family.is_general and family.parameters:
         with family.at(best.raw):

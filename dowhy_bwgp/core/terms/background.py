@@ -9,7 +9,8 @@ from ..priors import SLIGHT_CURVES, SLIGHT_INTERACTIONS, SLIGHT_MODIFIERS
 from .catalogue import MAX_DEGREE, Catalogue
 from .chain import Chain, Choice
 from .dictionary import Product
-from .regression import Regression
+from .gains import log_gains
+from .regression import JITTER, Regression, cholesky, solve_lower
 from .structure import Term
 
 _MAX_PARENTS, _MAX_MODIFIERS = 16, 12
@@ -52,21 +53,39 @@ class Background:
                 }
                 scale = SLIGHT_MODIFIERS * relevance[flag] * math.sqrt(len(group) / max(len(others), 1))
                 self._add(modifiers, 64, scale, may_vanish=True)
-        self._chosen: list[Choice] = []
+        self._amplitudes = np.zeros(len(self.terms))
 
     def draw(self, chain: Chain) -> list[Choice]:
         """Redraw each amplitude, given the chain's structure and the other amplitudes."""
-        for term, (scale, may_vanish) in zip(self.terms[::-1], self._priors[::-1], strict=True):
-            others = [choice for choice in self._chosen if choice.candidate.term is not term]
-            gains = chain.pool.log_bayes_factors(term.site, chain.solve(others, with_own=True), chain.amplitudes)[0]
+        if not self.terms:
+            return []
+        candidates, given, pool = list(map(chain.pool.find, self.terms)), chain.solution(), chain.pool
+        positions = np.concatenate([own.positions for own in candidates])
+        spreads = np.concatenate([own.spreads for own in candidates])
+        owners = np.repeat(np.arange(len(candidates)), [len(own.positions) for own in candidates])
+        # The structure is integrated out once, for all of them.
+        explained = solve_lower(given.factor, pool.block(given.positions, positions))
+        gram = pool.block(positions, positions) * (1 + JITTER * np.eye(len(positions))) - explained.T @ explained
+        gram, pulls = (
+            gram * spreads * spreads[:, None],
+            (pool.projection[positions] - given.whitened @ explained) * spreads,
+        )
+        for number, (scale, may_vanish) in reversed(list(enumerate(self._priors))):
+            own = np.flatnonzero(owners == number)
+            block, pull = gram[own][:, own], pulls[own]
+            if len(others := np.flatnonzero(self._amplitudes[owners] * (owners != number))):
+                rows = gram[others]
+                factor = cholesky(rows.take(others, 1), given.noise / self._amplitudes[owners[others]] ** 2)
+                explained = solve_lower(factor, rows[:, own])
+                block, pull = block - explained.T @ explained, pull - solve_lower(factor, pulls[others]) @ explained
             ratios = chain.amplitudes / scale
-            scores = gains + np.log(ratios / (1 + ratios**2))
+            scores = log_gains([(block[None], pull[None])], chain.amplitudes, given.noise)[0]
+            scores += np.log(ratios / (1 + ratios**2))
             if may_vanish:
                 # The mass below the ladder. A dozen modifiers at its last rung would drown a weak effect.
                 scores = np.append(scores, math.log(math.atan(ratios[-1] / math.sqrt(2)) / math.log(2)))
-            picked = chain.pick(scores)
-            self._chosen = [*others, chain.choice(term.site, picked)] if picked < len(gains) else others
-        return self._chosen
+            self._amplitudes[number] = np.append(chain.amplitudes, 0.0)[chain.pick(scores)]
+        return [Choice(own, size) for own, size in zip(candidates, self._amplitudes.tolist(), strict=True) if size]
 
     def _add(self, sizes: dict[Product, float], count: int, scale: float, may_vanish: bool = False) -> None:
         if kept := sorted(sizes.items(), key=lambda item: -item[1])[:count]:

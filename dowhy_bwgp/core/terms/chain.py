@@ -91,7 +91,7 @@ class Chain:
         """Redraw a term at each visit, and then the noise and the lines' spreads."""
         for sites in visits:
             self.step(sites)
-        solution = self._current()
+        solution = self.solution()
         weights = solution.weights(self._generator.standard_normal(len(solution.positions)))
         if self._evidence.learns_noise:
             self._draw_noise(self.pool.misfit(solution.positions, weights))
@@ -116,24 +116,29 @@ class Chain:
         least = np.maximum(
             self._floors, 0.3 / math.sqrt(self._num_parents or 1) / self.pool.line_sizes[: self._num_parents]
         )
-        self._line_spreads[free] = np.hypot(self._current().weights()[free], least)
+        self._line_spreads[free] = np.hypot(self.solution().weights()[free], least)
         self._solution = None
         return self.structure(log_odds=log_odds)
 
     def log_evidence(self) -> float:
         """-½ (yᵀC⁻¹y + log |C|) for the targets' covariance C under the present structure, up to a constant."""
-        solution, spreads = self._current(), self._spreads(self._chosen)
+        solution, spreads = self.solution(), self._spreads(self._chosen)
         misfit = (self.pool.total - solution.whitened @ solution.whitened) / self.noise
         volume = np.log(solution.factor.diagonal() * spreads / math.sqrt(self.noise)).sum()
         return float(-0.5 * (misfit + self._evidence.count * math.log(self.noise)) - volume)
 
     def expected_noise(self) -> float:
         """The noise factor that the present structure's posterior implies."""
-        solution = self._current()
+        solution = self.solution()
         variances = np.square(np.linalg.inv(solution.factor)).sum(0) * self.noise
         freedom = (1 - variances / self._spreads(self._chosen) ** 2).sum()
         misfit = self.pool.misfit(solution.positions, solution.weights()) + self.noise * freedom
         return max(float(misfit / self._evidence.count), self._least_noise)
+
+    def solution(self) -> Solution:
+        """The posterior under the present structure."""
+        self._solution = self._solution or self.solve(self._chosen)
+        return self._solution
 
     def solve(self, chosen: Sequence[Choice], with_own: bool = False) -> Solution:
         """The posterior under the lines and these terms, and `with_own` the chain's."""
@@ -157,7 +162,7 @@ class Chain:
         if taken < len(own):
             del self._chosen[own[taken]]
             self._solution = None
-        left, given = len(own) - (taken < len(own)), self._current()
+        left, given = len(own) - (taken < len(own)), self.solution()
         if taken == len(own) and (
             left >= _MAX_PER_SITE or len(given.positions) - len(self._line_spreads) > _MAX_FEATURES
         ):
@@ -205,10 +210,6 @@ class Chain:
             self._line_spreads[1 + len(free) :] = math.sqrt(
                 (pooled @ pooled + 1e-4) / self._generator.chisquare(len(pooled))
             )
-
-    def _current(self) -> Solution:
-        self._solution = self._solution or self.solve(self._chosen)
-        return self._solution
 
     def _spreads(self, chosen: Sequence[Choice]) -> Floats:
         return np.concatenate([self._line_spreads, *(amplitude * own.spreads for own, amplitude in chosen)])

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from dowhy_bwgp.arrays import Flags, Floats, Indices, row_chunks
 
 from .catalogue import Catalogue
 from .dictionary import Product
+from .gains import log_gains
 from .regression import JITTER, Evidence, cholesky, solve_lower
 from .structure import Form, Site, Term
 
@@ -18,7 +18,6 @@ from .structure import Form, Site, Term
 _LEAST_SPREAD = 0.2
 # A feature that fewer rows than this can see would only explain an outlier away.
 _LEAST_ROWS = 2.5
-_SMALL = 4
 
 
 @dataclass(frozen=True)
@@ -37,14 +36,12 @@ class Shelf:
     Attributes:
         batches: For each size of term, widest first, (terms, size) positions within the span, their spreads, and
             (terms, size, size) their blocks of the Gram matrix at those spreads.
-        starts: Where each candidate begins, when their features are laid end to end.
         form_counts: (candidates, forms) how often each form occurs in each.
     """
 
     span: slice
     candidates: list[PooledTerm]
     batches: list[tuple[Indices, Floats, Floats]]
-    starts: Indices
     log_masses: Floats
     form_counts: Floats
 
@@ -103,34 +100,28 @@ class Pool:
 
     def solve(self, positions: Indices, spreads: Floats, noise: float) -> Solution:
         """The posterior of these features' weights: the factor of ΦᵀWΦ + noise / spreads², and factor⁻¹ ΦᵀWy."""
-        factor = cholesky(self.gram.take(positions, 0).take(positions, 1), noise / spreads**2)
+        factor = cholesky(self.block(positions, positions), noise / spreads**2)
         return Solution(positions, factor, solve_lower(factor, self.projection[positions]), noise)
 
     def misfit(self, positions: Indices, weights: Floats) -> float:
         """The weighted sum of squared residuals."""
-        gram = self.gram[positions[:, None], positions]
+        gram = self.block(positions, positions)
         return max(self.total + float(weights @ (gram @ weights - 2 * self.projection[positions])), 0.0)
 
-    def log_bayes_factors(self, site: Site, given: Solution, amplitudes: Floats) -> Floats:
-        """(candidates, amplitudes) the log evidence that each candidate at the site would add.
+    def block(self, rows: Indices, columns: Indices) -> Floats:
+        """A copy of this part of the Gram matrix."""
+        return self.gram.take(rows[:, None] * len(self.gram) + columns)
 
-        With C the covariance of the targets so far, and a candidate's features Ψ at unit amplitude, let A = ΨᵀC⁻¹Ψ and
-        q = ΨᵀC⁻¹y. Amplitude a adds ½ a² qᵀ(I + a²A)⁻¹q - ½ log |I + a²A|. On axes where A is tridiagonal, that takes
-        one pass along all the candidates' diagonals.
-        """
+    def log_bayes_factors(self, site: Site, given: Solution, amplitudes: Floats) -> Floats:
+        """(candidates, amplitudes) the log evidence that each candidate at the site would add."""
         shelf = self.shelves[site]
         explained = solve_lower(given.factor, self.gram[given.positions, shelf.span])
         pulls = self.projection[shelf.span] - given.whitened @ explained
-        forms = []
+        batches = []
         for positions, spreads, own in shelf.batches:
             parts = explained.T[positions] * spreads[..., None]
-            forms.append(_tridiagonal(own - parts @ parts.mT, pulls[positions] * spreads))
-        diagonal, beside, along = np.concatenate(forms, axis=1)
-        variances = amplitudes[:, None] ** 2 / given.noise
-        pivots = lapack.dpttrf((1 + variances * diagonal).ravel(), (variances * beside).ravel()[:-1])[0]
-        pivots = pivots.reshape(len(amplitudes), -1).clip(min=1)
-        gains = variances / given.noise * along**2 / pivots - np.log(pivots)
-        return np.asarray(0.5 * np.add.reduceat(gains, shelf.starts, axis=1).T)
+            batches.append((own - parts @ parts.mT, pulls[positions] * spreads))
+        return log_gains(batches, amplitudes, given.noise)
 
 
 def _shelf(
@@ -153,26 +144,4 @@ def _shelf(
         for form in term.forms:
             form_counts[number, form] += 1
     log_masses = [own.term.log_mass for own in candidates] - 50 * np.concatenate(lone)
-    starts = np.cumsum([0, *(len(own.positions) for own in candidates[:-1])])
-    return Shelf(span, candidates, batches, starts, log_masses, form_counts)
-
-
-def _tridiagonal(matrices: Floats, vectors: Floats) -> Floats:
-    """(3, m · k) the diagonals, the entries beside them and the vectors (m, k), on new axes for each matrix (m, k, k).
-
-    The small ones become diagonal. That is slow for the large, whose vectors come to lie along their last axis instead.
-    """
-    count, size = vectors.shape
-    form = np.zeros((3, count, size))
-    if size == 1:
-        form[0], form[2] = matrices[..., 0], vectors
-    elif size <= _SMALL:
-        form[0], axes = np.linalg.eigh(matrices)
-        form[2] = (vectors[:, None] @ axes)[:, 0]
-    else:
-        bordered = np.zeros((size + 1, size + 1), order="F")
-        for number in range(count):
-            bordered[:size, :size], bordered[:size, size] = matrices[number], vectors[number]
-            _, diagonal, beside, *_ = lapack.dsytrd(bordered)
-            form[0, number], form[1, number, :-1], form[2, number, -1] = diagonal[:-1], beside[:-1], beside[-1]
-    return form.reshape(3, -1)
+    return Shelf(span, candidates, batches, log_masses, form_counts)

@@ -17,6 +17,8 @@ from .structure import FORMS, RIDGES, Form, Site, Structure, Term, Urns
 
 # With more curved parents than this, only so many that have shown no curve yet are offered one.
 _MAX_UNSCREENED, _NEWCOMERS = 8, 5
+# With so many rows, a curve that gains under so many nats in a scan is slight enough for the background.
+_MANY_ROWS, _VISIBLE = 30_000, 4.0
 # Up to so many values, the catalogue has a step in every gap.
 _FEW_VALUES = 12
 _BINS, _MAX_CYCLES, _LEAST_POWER = 512, 120, 6.0
@@ -53,13 +55,14 @@ def _ridges(catalogue: Catalogue, structure: Structure, fit: Regression) -> list
 def _curved_parents(catalogue: Catalogue, structure: Structure, fit: Regression, factors: Floats) -> list[int]:
     """The parents that are offered curves: all of a few, or those that have one and those that would gain most."""
     parents = [parent for parent in catalogue.coordinates if catalogue.num_values(parent) > 2]
-    if len(parents) <= _MAX_UNSCREENED:
+    has_many_rows = len(fit.evidence.targets) > _MANY_ROWS and factors.size
+    if len(parents) <= _MAX_UNSCREENED and not has_many_rows:
         return parents
     best = np.zeros(fit.x.shape[1])
     np.maximum.at(best, [term.site[0] for term in catalogue.factors], fit.gains(factors))
     curved = {term.site[0] for term in structure.terms if len(term.site) == 1}
     others = sorted(set(parents) - curved, key=lambda parent: -best[parent])
-    return sorted([*curved, *others[:_NEWCOMERS]])
+    return sorted([*curved, *(own for own in others[:_NEWCOMERS] if not has_many_rows or best[own] > _VISIBLE)])
 
 
 def _steps(
