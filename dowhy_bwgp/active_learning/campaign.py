@@ -32,6 +32,7 @@ from dowhy_bwgp.active_learning.goals import (
 )
 from dowhy_bwgp.active_learning.objective import Effort
 from dowhy_bwgp.active_learning.records.assignment import first_ledger
+from dowhy_bwgp.active_learning.records.entries import corrected, likely_slips, new_entries
 from dowhy_bwgp.active_learning.records.failures import all_given_up
 from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger, outdated
 from dowhy_bwgp.active_learning.records.progress import Progress
@@ -501,15 +502,8 @@ class Campaign:
     @_all_or_nothing
     def _learn(self, results: list[tuple[Mapping[Any, Any], pd.DataFrame]], costs: list[float | None]) -> list[str]:
         progress = self._current()
-        ledger, entries = progress.ledger, list[Entry]()
-        for (given, rows), cost in zip(results, costs, strict=True):
-            intervention, frame, unmeasured = progress.read(given, rows)
-            ledger, started = ledger.without_pending(intervention)
-            if started is None or cost is not None:
-                started = self._price_list.priced(intervention, len(frame), cost)
-            step = ledger.next_step + len(entries)
-            entries.append(Entry(step, ledger.next_step, replace(started, rows=len(frame)), frame, unmeasured))
-        news = progress.surprises(entries)
+        entries, ledger = new_entries(progress, results, costs)
+        news = likely_slips(progress, entries)
         self._progress = progress.noting(ledger).after(entries)
         return news + self._progress.failures.news(entries, self._price_list.offered)
 
@@ -518,7 +512,7 @@ class Campaign:
         self, step: int, rows: pd.DataFrame | None, given: Mapping[Any, Any] | None, cost: float | None
     ) -> list[str]:
         old = self._ledger.entry(step)
-        new = self._current().corrected(old, rows, given, cost)
+        new = corrected(self._current(), old, rows, given, cost)
         ledger = self._ledger
         if rows is None and given is None:
             entries = tuple(replace(old, experiment=new.experiment) if own is old else own for own in ledger.entries)

@@ -23,7 +23,7 @@ from .observations import Units
 from .support import Support
 from .tensors import map_rows
 from .warps.design import DEFAULT_BINS, noise_knots_of
-from .warps.noise_map import NoiseMap
+from .warps.noise_map import NoiseMap, weighted_moments
 from .warps.tails import LAST_NOISE
 
 _PREDICTIVE_WARPS = 256
@@ -130,11 +130,12 @@ class Posterior:
         nodes, weights = normal_quadrature(noise_knots_of(DEFAULT_BINS))
 
         def read(noise_map: NoiseMap, draws: Tensor, *ends: Tensor) -> Tensor:
+            if not (record or confounding):
+                mean, variance = noise_map.moments(nodes, weights)
+                return torch.stack([self.units.restore(mean), variance * self.units.y_scale**2])
             noise = confounding.move(nodes[:, None, None], ends) if confounding else nodes[:, None, None]
-            values = noise_map.value(noise).mul_(self.units.y_scale).add_(self.units.y_centre)
-            values = record(values, draws) if record else values
-            mean = torch.tensordot(weights, values, 1)
-            return torch.stack([mean, torch.tensordot(weights, values.sub_(mean).square_(), 1)])
+            values = self.units.restore(noise_map.value(noise))
+            return weighted_moments(record(values, draws) if record else values, weights)
 
         ends = confounding.ends if confounding else ()
         table = self.mixture.read(read, self.units.x(x), draws[None], draws[None], *ends, outputs=2)

@@ -28,6 +28,8 @@ from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 from dowhy_bwgp.mechanisms.fitted_node import MAX_ROWS, wild_value_message
 from dowhy_bwgp.mechanisms.root import RootDistribution
 
+_SECONDS_PER_ROW = 1e-4
+
 
 @dataclass(frozen=True)
 class _Job:
@@ -67,7 +69,7 @@ def fit(
         noise_variances: A frame with the index of ``data``, and a column for each node whose rows have a known noise
             variance, in the node's units squared. NaN marks a row whose noise is to be learnt. New rows have the
             learnt noise, or if all were known, their mean variance.
-        n_jobs: The number of worker processes; by default ``gcm.config.default_n_jobs``.
+        n_jobs: The number of worker processes; by default up to ``gcm.config.default_n_jobs``, if they pay.
 
     Returns:
         For each node, the number of rows ``used``, and of those left out as ``intervened`` or ``missing``. Rows left
@@ -163,7 +165,8 @@ def fit_nodes(
     def work() -> None:
         for node in kept:
             run_here(next_seed(), _fit_in_place, task(node))
-        fitted = run_seeded(_fit_copy, [task(node) for node in sent], n_jobs, "Fitting causal mechanisms")
+        tasks, least_seconds = list(map(task, sent)), _SECONDS_PER_ROW * min(counts["used"], default=0)
+        fitted = run_seeded(_fit_copy, tasks, n_jobs, "Fitting causal mechanisms", least_seconds)
         if not is_quiet:
             _warn_of_missing(counts["missing"], len(frame))
         for twin in fitted:

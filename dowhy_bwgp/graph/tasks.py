@@ -1,9 +1,11 @@
 """Work that repeats under DoWhy's seed, wherever and in whatever order it runs."""
 
 import io
+import math
 import pickle
 import random
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +15,8 @@ import cloudpickle
 import numpy as np
 from dowhy.gcm import config
 from dowhy.gcm.util.general import set_random_seed
-from joblib import Parallel, delayed, parallel_config
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
+from joblib.parallel import LokyBackend, get_active_backend
 from sklearn.utils import check_random_state
 from tqdm import tqdm
 
@@ -23,6 +26,9 @@ _T = TypeVar("_T")
 
 
 _GLOBAL_GENERATORS = threading.RLock()
+# In seconds. A new worker must import DoWhy and torch, and joblib keeps it for five minutes.
+_STARTING, _HANDING_OVER, _WORKERS_STAY = 5.0, 0.5, 280.0
+_workers_used_at = -math.inf
 
 
 def global_generators() -> tuple[Any, Any]:
@@ -87,19 +93,48 @@ def _unpack(packed: bytes) -> Parcel:
 
 
 def run_seeded(
-    function: Callable[..., _T], tasks: Sequence[tuple[Any, ...]], n_jobs: int | None, description: str | None = None
+    function: Callable[..., _T],
+    tasks: Sequence[tuple[Any, ...]],
+    n_jobs: int | None,
+    description: str | None = None,
+    least_seconds: float = 0.0,
 ) -> list[_T]:
     """Return ``function(*task)`` for each task, each under a seed of its own, so that no backend changes the results.
 
-    ``n_jobs`` defaults to DoWhy's setting. With a ``description`` there is a progress bar, if DoWhy's are on.
+    The other arguments are those of `run_calls`.
     """
     check_n_jobs(n_jobs)
     settings = config.show_progress_bars, config.default_n_jobs
     calls = [delayed(_run_in_worker)(next_seed(), settings, Parcel((function, task))) for task in tasks]
-    if len(tasks) < 2:
-        n_jobs = 1  # Starting workers takes seconds.
-    parallel = Parallel(n_jobs=config.default_n_jobs if n_jobs is None else n_jobs)
-    return [result.content for result in parallel(calls if description is None else progress(calls, description))]
+    return [result.content for result in run_calls(calls, n_jobs, description, least_seconds)]
+
+
+def run_calls(
+    calls: Sequence[Any], n_jobs: int | None, description: str | None = None, least_seconds: float = 0.0
+) -> list[Any]:
+    """Return the results of joblib's delayed calls. With a ``description`` there is a progress bar, if DoWhy's are on.
+
+    Without ``n_jobs``, DoWhy's setting is the most workers to use. The calls then begin in this process, and go to
+    workers once their pace, or the ``least_seconds`` that each is known to take, shows that those will pay.
+    """
+    global _workers_used_at
+    is_optional = n_jobs is None and isinstance(get_active_backend()[0], LokyBackend)
+    n_jobs = config.default_n_jobs if n_jobs is None else n_jobs
+    queue, start = iter(calls if description is None else progress(calls, description)), time.monotonic()
+    results: list[Any] = []
+    if len(calls) > 1 and not is_optional:
+        return list(Parallel(n_jobs)(queue))
+    while left := len(calls) - len(results):
+        pace = max((time.monotonic() - start) / len(results) if results else 0.0, least_seconds)
+        are_running = time.monotonic() - _workers_used_at < _WORKERS_STAY
+        if pace * (left - math.ceil(left / effective_n_jobs(n_jobs))) > (_HANDING_OVER if are_running else _STARTING):
+            results += Parallel(n_jobs)(queue)
+            _workers_used_at = time.monotonic()
+        else:
+            function, arguments, keywords = next(queue)
+            results.append(function(*arguments, **keywords))
+    next(queue, None)  # Closes the bar.
+    return results
 
 
 def progress(items: Sequence[_T], description: str) -> Iterable[_T]:

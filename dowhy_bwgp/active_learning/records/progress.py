@@ -11,7 +11,6 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.active_learning.candidates import read_candidates
@@ -21,9 +20,8 @@ from dowhy_bwgp.active_learning.objective import Objective
 from dowhy_bwgp.active_learning.records.assignment import always_set_roots, choose_mechanisms, mark_unfitted
 from dowhy_bwgp.active_learning.records.failures import Failures
 from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger
-from dowhy_bwgp.active_learning.records.rows import read_rows, read_tolerances, score_rows
+from dowhy_bwgp.active_learning.records.rows import read_tolerances, score_rows
 from dowhy_bwgp.active_learning.records.stored_model import fingerprint
-from dowhy_bwgp.active_learning.records.surprises import far_settings, wild_outcomes
 from dowhy_bwgp.active_learning.records.terms import PriceList, Terms
 from dowhy_bwgp.active_learning.risk.yardstick import Yardstick, check_measure, make_yardstick
 from dowhy_bwgp.active_learning.space_filling import SpaceFilling
@@ -33,7 +31,7 @@ from dowhy_bwgp.graph.copying import copy_model
 from dowhy_bwgp.graph.fitting import fit_nodes, training_rows
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
 from dowhy_bwgp.graph.nodes import column_of
-from dowhy_bwgp.graph.tables import as_pandas, presented
+from dowhy_bwgp.graph.tables import presented
 from dowhy_bwgp.graph.tasks import progress, seeded
 from dowhy_bwgp.mechanisms.root import RootDistribution
 
@@ -138,42 +136,6 @@ class Progress:
     def tolerances(self) -> dict[Hashable, float]:
         """How far each numeric node may miss its setting."""
         return read_tolerances(self.model, self.terms.tolerance, self.ledger.first, self.terms.price_list.candidates)
-
-    def read(self, given: Mapping[Any, Any], rows: Any) -> tuple[Intervention, pd.DataFrame, tuple[Hashable, ...]]:
-        """A checked intervention, its rows, and the nodes that were not measured."""
-        model, data, rows = self.model, self.ledger.data, as_pandas(rows)
-        if isinstance(rows, pd.DataFrame) and any(
-            node in rows and data[node].isna().all() for node in self.terms.assigned
-        ):
-            # A node's first values tell whether it holds numbers, labels or dates.
-            first = rows[[node for node in data if node in rows and data[node].isna().all()]]
-            known = pd.concat([presented(model, data).dropna(axis=1, how="all"), first], ignore_index=True)
-            choose_mechanisms(model, self.terms.assigned, known, self.terms.price_list.candidates)
-        intervention = InterventionReader(model)(given, allow_new_labels=True)
-        return intervention, *read_rows(model, intervention, rows, self.tolerances())
-
-    def corrected(self, entry: Entry, rows: Any, given: Mapping[Any, Any] | None, cost: float | None) -> Entry:
-        """An entry with what is given in place of its own. A listed price follows the intervention and the rows."""
-        old, price_list = entry.experiment, self.terms.price_list
-        new = old.intervention if given is None else InterventionReader(self.model)(given, allow_new_labels=True)
-        if rows is None and len(entry.data):
-            # The old settings may have been filled in, and never measured.
-            moved = [node for node, own in old.intervention.items() if new.get(node) != own]
-            filled = [node for node in moved if all(value == old.intervention[node] for value in entry.data[node])]
-            rows = entry.data.drop(columns=[*filled, *entry.unmeasured])
-        if rows is not None:
-            _, data, unmeasured = self.read(new, rows)
-            entry = replace(entry, data=data, unmeasured=unmeasured)
-        size = len(entry.data) or old.rows
-        if cost is not None or (old.is_listed and new != old.intervention):
-            return replace(entry, experiment=price_list.priced(new, size, cost))
-        return replace(entry, experiment=replace(old, intervention=new, rows=size))
-
-    def surprises(self, entries: Sequence[Entry]) -> list[str]:
-        """What looks like a slip in entries that have not been learnt yet."""
-        news = [message for own in entries for message in far_settings(own, self.terms.price_list.candidates)]
-        with seeded(self.terms.effort.seed):
-            return news + [message for own in entries if not self.lacking for message in wild_outcomes(self.model, own)]
 
     def wait(self) -> str:
         """What the first fit is waiting for, in words."""

@@ -29,13 +29,16 @@ class MechanismRisk:
 
     def __init__(self, causal_model: ProbabilisticCausalModel, yardstick: Yardstick, effort: Effort) -> None:
         self.model, self.points, self.weights, self.effort = causal_model, yardstick.points, yardstick.weights, effort
-        self.nodes = list(self.weights)
+        self.nodes, self._beliefs = list(self.weights), dict[Hashable, Belief]()
         self._units = {
             node: ParentUnits.of(causal_model.causal_mechanism(node), own) for node, own in self.points.items()
         }
 
     def belief(self, node: Hashable, landmarks: Values | None = None) -> Belief:
-        return Belief.over(self.model.causal_mechanism(node), self.points[node], self.effort.exploration, landmarks)
+        if landmarks is None and node in self._beliefs:
+            return self._beliefs[node]
+        belief = Belief.over(self.model.causal_mechanism(node), self.points[node], self.effort.exploration, landmarks)
+        return belief if landmarks is not None else self._beliefs.setdefault(node, belief)
 
     def population(self, num_units: int, num_samples: int, repeat: int = 0, seed: int | None = None) -> Population:
         keys = mix(np.arange(num_units), repeat)

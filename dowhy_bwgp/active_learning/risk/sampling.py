@@ -5,8 +5,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from dowhy.gcm import config
-from joblib import Parallel, delayed
+from joblib import delayed
 
 from dowhy_bwgp.active_learning.candidates import Experiment
 from dowhy_bwgp.active_learning.objective import Effort, Gains
@@ -15,7 +14,7 @@ from dowhy_bwgp.active_learning.risk.information import Knowledge, PlannedRows
 from dowhy_bwgp.active_learning.simulation import simulate_rows
 from dowhy_bwgp.arrays import Floats, Indices, Values, distinct_rows
 from dowhy_bwgp.graph.population import Population
-from dowhy_bwgp.graph.tasks import progress
+from dowhy_bwgp.graph.tasks import run_calls
 
 # A larger experiment is simulated by this many rows, each of which stands for several.
 MAX_SIMULATED_ROWS = 32
@@ -67,7 +66,6 @@ class SampledForecast:
     ) -> None:
         effort = objective.effort
         self._experiments, self._weights, self._objective = experiments, objective.weights, objective
-        self._n_jobs = config.default_n_jobs if effort.n_jobs is None else effort.n_jobs
         sizes = np.array([_simulated_rows(experiment) for experiment in experiments])
         self._new_population = objective.population
         self._num_committed = 0
@@ -96,9 +94,7 @@ class SampledForecast:
         else:
             evaluate = partial(delayed(_evaluate), self._population, self._beliefs, self._state, self._weights)
             calls = [evaluate([self._experiments[index] for index in chunk], self._keep) for chunk in self._chunks]
-            # Starting workers takes longer than a small ranking.
-            n_jobs = self._n_jobs if len(calls) > len({_simulated_rows(e) for e in self._experiments}) else 1
-            results = Parallel(n_jobs)(progress(calls, "Ranking experiments"))
+            results = run_calls(calls, self._objective.effort.n_jobs, "Ranking experiments")
             scores = [score for score, _ in results]
             self._kept = [lessons for _, lessons in results if self._keep]
         order = np.argsort(np.concatenate(self._chunks))

@@ -70,4 +70,6 @@ def _weighed(terms: WarpSearch, kernel: WarpSearch) -> list[tuple[WarpSearch, fl
 
 
 def _structures_of(mixture: Mixture | None) -> list[Parts] | None:
-    return mixture and [part.warp.parts for part in mixture.components if isinstance(part.warp, StructuredWarp)]
+    if mixture is None:
+        return None
+    return [part.warp.parts for part in mixture.components if isinstance(part.warp, StructuredWarp)]

@@ -68,12 +68,39 @@ class NoiseMap:
             y[far] = last_value + self.tails.excess(noise[far], last_noise)
         return y
 
+    def moments(self, nodes: Tensor, weights: Tensor) -> Tensor:
+        """(2, n, k) the mean and the variance of y, by a quadrature rule over the noise whose nodes are in order."""
+        noise = nodes[:, None, None]
+        if self.outer is not None:
+            return weighted_moments(self.value(noise), weights)
+        # Short of the tails, y only shifts and scales a residual that many rows share.
+        residual, scale = noise if self.shape is None else self.shape.inverse(noise), self.log_scale.exp()
+        mean, variance = weighted_moments(residual, weights)
+        moments = torch.stack(torch.broadcast_tensors(self.location + scale * mean, scale.square() * variance))
+        if self.tails is not None:
+            median = replace(self, tails=None).value(nodes.new_zeros(()))
+            if (far := self.tails.may_hold(self.location + scale * residual[[0, -1]], noise[0], median).any(0)).any():
+                moments[:, far] = weighted_moments(self._at(far).value(nodes[:, None]), weights)
+        return moments
+
+    def _at(self, chosen: Tensor) -> "NoiseMap":
+        """The maps of the elements that a mask picks, in a row."""
+        location, log_scale, drift = (
+            part.expand(chosen.shape)[chosen]
+            for part in (
+                self.location,
+                self.log_scale,
+                self.location.new_zeros(()) if self.drift is None else self.drift,
+            )
+        )
+        outer, shape = (spline and spline.at(chosen) for spline in (self.outer, self.shape))
+        return NoiseMap(location, log_scale, outer, shape, self.tails, drift)
+
     def _end_of_warp(self, tails: Tails, chosen: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """u and y at the end of the warp, for those chosen elements that lie beyond it, and which they are."""
-        location, log_scale = (part.expand(chosen.shape)[chosen] for part in (self.location, self.log_scale))
-        warp = NoiseMap(location, log_scale, self.outer and self.outer.at(chosen), self.shape and self.shape.at(chosen))
-        drift = torch.zeros_like(noise) if self.drift is None else self.drift.expand(chosen.shape)[chosen]
-        fence = tails.fence(warp.value(torch.zeros_like(noise)), noise > 0, drift)
+        warp = replace(self._at(chosen), tails=None)
+        assert warp.drift is not None
+        fence = tails.fence(warp.value(torch.zeros_like(noise)), noise > 0, warp.drift)
         last_noise = warp.noise(fence)[0].clamp(-LAST_NOISE, LAST_NOISE)
         is_beyond = noise.abs() > last_noise.abs()
         return last_noise[is_beyond], warp.value(last_noise)[is_beyond], is_beyond
@@ -99,3 +126,9 @@ def log_likelihood(first: Tensor, second: Tensor, exact: Tensor) -> Tensor:
     if exact.all():
         return density
     return torch.where(exact, density, log_normal_mass(first.masked_fill(exact, 0), second.masked_fill(exact, 1)))
+
+
+def weighted_moments(values: Tensor, weights: Tensor) -> Tensor:
+    """(2, ...) the mean and the variance along the first axis."""
+    mean = torch.tensordot(weights, values, 1)
+    return torch.stack([mean, torch.tensordot(weights, (values - mean).square_(), 1)])

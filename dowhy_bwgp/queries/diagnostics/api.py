@@ -100,7 +100,7 @@ def diagnose(
         nodes: The nodes to check; by default all that have parents.
         num_folds: The number of folds. They are taken in turn until 2,000 rows have been held out.
         level: The probability of the interval whose coverage is reported.
-        n_jobs: The number of worker processes; by default ``gcm.config.default_n_jobs``.
+        n_jobs: The number of worker processes; by default up to ``gcm.config.default_n_jobs``, if they pay.
     """
     require_causal_model(causal_model)
     graph, data = causal_model.graph, read_table(data, "data")

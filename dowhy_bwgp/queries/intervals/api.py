@@ -73,7 +73,7 @@ def credible_intervals(
             array, a Series or a frame, or dicts and tuples of those. Its randomness must follow DoWhy's seed.
         level: The posterior probability of each interval.
         num_draws: The number of models.
-        n_jobs: The number of worker processes; by default ``gcm.config.default_n_jobs``.
+        n_jobs: The number of worker processes; by default up to ``gcm.config.default_n_jobs``, if they pay.
     """
     require_causal_model(causal_model)
     interval_ends(level)
