@@ -77,16 +77,11 @@ def tune_kernel(family: KernelFamily, rows: GaussianRows, start: Tuned, learn_no
     """Climb `log_posterior` from `start`, by L-BFGS-B."""
     log_noise, units = math.log(start.noise_variance), _step_sizes(family, start.raw)
     trace: list[float] = []
-    # The first step is the gradient itself, so the loss is brought to about unit curvature. In the noise, the
-    # curvature grows with the rows, and in the kernel far more slowly.
-    count = max(1.0, float(rows.data.kernel_weights[torch.cat(rows.blocks)].sum()))
-    scale = count**0.3
-    units[-1] = min(1.0, math.sqrt(2 * scale / count))
+    # The first step is the gradient itself, so the loss is brought to about unit curvature.
+    scale = math.sqrt(max(1.0, float(rows.data.kernel_weights[torch.cat(rows.blocks)].sum())))
 
     def loss(point: Floats) -> tuple[float, Floats]:
-        value, gradient = log_posterior(
-            family, rows, rows.blocks, torch.tensor(point * units)[:-1], point[-1] * units[-1]
-        )
+        value, gradient = log_posterior(family, rows, rows.blocks, torch.tensor(point * units)[:-1], point[-1])
         trace.append(max([value, *trace[-1:]]))
         return -value / scale, -gradient.numpy() * units / scale
 
@@ -105,7 +100,7 @@ def tune_kernel(family: KernelFamily, rows: GaussianRows, start: Tuned, learn_no
         options={"maxiter": max_steps, "maxls": 8, "ftol": 1e-5, "gtol": 0.1 / scale},
     )
     raw, converged = torch.tensor(result.x * units)[:-1], result.get("nit", 0) < max_steps
-    return Tuned(raw, math.exp(result.x[-1] * units[-1]), trace[-1], tuple(trace), converged)
+    return Tuned(raw, math.exp(result.x[-1]), trace[-1], tuple(trace), converged)
 
 
 @torch.no_grad()
