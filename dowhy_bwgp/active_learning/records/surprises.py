@@ -14,7 +14,8 @@ from dowhy_bwgp.graph.nodes import column_of, own_mechanism
 
 # A setting is far out by this share of the candidates' span, and an outcome by these widths of its 90% interval.
 _FAR_SETTING, _FAR_OUTCOME = 0.5, 1.5
-_RARE = 0.005
+# A model that knows little expects a wide range. A value that it all but rules out need not be so far out.
+_RARE, _RULED_OUT = 0.005, 1e-5
 _ADVICE = "The rows are recorded. If that is a slip, use `campaign.correct({step}, ...)` or `campaign.remove({step})`."
 
 
@@ -47,7 +48,8 @@ def wild_outcomes(causal_model: ProbabilisticCausalModel, entry: Entry) -> Itera
         if (rarities := np.minimum(ranks, 1 - ranks)).min() < _RARE:
             value, at = rows[node].iloc[rarities.argmin()], parents[[rarities.argmin()] * 400]
             low, high = np.quantile(column.quantities(mechanism.draw_samples(at).ravel()), [0.05, 0.95])
-            if max(low - value, value - high) > _FAR_OUTCOME * (high - low):
+            is_ruled_out = rarities.min() * len(rows) < _RULED_OUT
+            if max(low - value, value - high) > (_FAR_OUTCOME / 3 if is_ruled_out else _FAR_OUTCOME) * (high - low):
                 yield (
                     f"Experiment {entry.step} has a surprising {node!r} of {value:g}, where the model expected "
                     f"{low:.3g} to {high:.3g}. {_ADVICE.format(step=entry.step)}"
