@@ -68,11 +68,17 @@ class WarpFit:
 
 @dataclass(frozen=True)
 class WarpFitter:
-    """Fits structures to the same rows. `level` is the prior mean and spread of the log noise scale."""
+    """Fits structures to the same rows.
+
+    Attributes:
+        level: The prior mean and spread of the log noise scale.
+        parents_log_mass: The log prior of the parents that the noise reads, where it reads any.
+    """
 
     data: Observations
     level: tuple[float, float]
     generator: torch.Generator
+    parents_log_mass: float
     learns_spreads: bool = True
 
     def fit(self, warp: StructuredWarp, start: Start, rounds: tuple[int, ...], bar: float = -math.inf) -> WarpFit:
@@ -125,6 +131,7 @@ class WarpFitter:
         evidence = (
             float(approximation.log_joint_over_q(design, normals).mean())
             + start.prior.log_odds(basis, self.data.x, design.features, self.data.weights * start.precision)
+            + self.parents_log_mass * bool(design.activations)
             - 0.5 * float(approximation.freedom.clamp(max=1).sum())
         )
         evidence = evidence if math.isfinite(evidence) else -math.inf

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
+from torch import Tensor
 
 from ..kernels.prior import KernelPrior
 from ..observations import Observations, tamed
@@ -12,6 +14,7 @@ from ..settings import Settings
 from ..terms.axes import compressed_parents
 from ..terms.prior import TermPrior
 from ..warps.design import DEFAULT_BINS, design_warp
+from ..warps.screening import noise_parents
 from ..warps.structured import HEAPS, LEVEL, OUTER, SCALE, SHAPE, VARYING_SHAPE, StructuredWarp
 from .closed_form import known_noise, regress
 from .warp_fit import Start, WarpFit, WarpFitter
@@ -23,7 +26,7 @@ SMALLEST_SHARE = 0.03
 _NO_NOISE = 1e-7
 # Up to this many cut points, the target is a scale whose levels need not be evenly spaced.
 _FEW_CUTS = 12
-_MANY_ROWS = 3000
+_MANY_ROWS, _SCREENED_ROWS = 3000, 10_000
 _ROUNDS = (8, 8, 12)
 _LATER_ROUNDS = (8, 12)
 
@@ -59,11 +62,12 @@ class WarpSearch:
         """The fit with no optional part, to the first rows."""
         rows, (required, optional) = data[:size], _available_parts(data, settings)
         start, level, freedom = _gaussian_start(rows, settings, prior)
+        read = noise_parents(data, partial(_residuals, data[:_SCREENED_ROWS], rows, start))
         inputs = (
             compressed_parents(prior.catalogue.coordinates, data.x.shape[1]) if isinstance(prior, TermPrior) else None
         )
-        full = design_warp(data, settings.bins or DEFAULT_BINS, inputs, freedom, generator)
-        fitter = WarpFitter(rows, level, generator)
+        full = design_warp(data, settings.bins or DEFAULT_BINS, inputs, read, freedom, generator)
+        fitter = WarpFitter(rows, level, generator, read.log_mass)
         if float(start.precision.median()) > 1 / _NO_NOISE and data.exact.any():
             # Without noise there is nothing for a warp to shape.
             optional = ()
@@ -174,6 +178,12 @@ def _gaussian_start(
     means, root = regress(features, targets[:, None], data.weights * precision)
     start = Start(prior, features @ means[0], precision, {LEVEL: targets.new_tensor([level[0]])}, {})
     return start, level, len(root) - float(root.square().sum())
+
+
+def _residuals(data: Observations, first: Observations, start: Start) -> Tensor:
+    """Of the data, under the features that suit its first rows."""
+    features, targets = start.prior.basis(first.x, first.weights * start.precision).features(data.x), tamed(data.points)
+    return targets - features @ regress(features, targets[:, None], data.weights * start.precision.median())[0][0]
 
 
 def _ordered(parts: set[str]) -> Parts:

@@ -12,6 +12,7 @@ from ..observations import Observations
 from ..priors import DRIFT_SHARE, LEAST_DRIFT
 from ..tensors import DTYPE
 from ..terms.dictionary import Dictionary
+from .screening import NoiseParents
 from .structured import (
     BEYOND,
     DETAIL,
@@ -50,12 +51,17 @@ def identity_warp() -> StructuredWarp:
 
 
 def design_warp(
-    data: Observations, bins: int, inputs: Dictionary | None, freedom: float, generator: torch.Generator
+    data: Observations,
+    bins: int,
+    inputs: Dictionary | None,
+    read: NoiseParents,
+    freedom: float,
+    generator: torch.Generator,
 ) -> StructuredWarp:
     """The warp with every part, for an f with so many degrees of freedom."""
     x = data.x if inputs is None else inputs.features(data.x)
     parents = torch.tensor(data.free_columns or [0])
-    units = _hidden_units(x[:_SAMPLE_ROWS], parents, data.num_varying, generator)
+    units = _hidden_units(x[:_SAMPLE_ROWS], torch.tensor(read.columns), read.num_varying, generator)
     phases, gains = torch.tensor([(unit.phase, unit.gain) for unit in units], dtype=DTYPE).T.contiguous()
     frequencies = torch.stack([unit.frequency for unit in units])
     drifts = x.new_zeros(2, x.shape[1])
