@@ -22,7 +22,7 @@ _MAX_PULL = 4.0
 _INITIAL_SPREAD = 0.3
 _FURTHER_ROUNDS, _FURTHER_STEPS = 3, 12
 # In nats.
-_FAR_BEHIND, _EVIDENT = 6.0, 3.0
+_FAR_BEHIND, _FAR_AHEAD, _EVIDENT = 6.0, 20.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,13 @@ class WarpFitter:
         """Rounds of at most so many natural-gradient steps, with f's prior tuned between them.
 
         `bar` is the log evidence without the warp. One that does not pass it has changed too little to need tuning.
+        One that passes it by far shows that f's prior was chosen under the wrong noise.
         """
         fit = self._round(warp, start, rounds[0])
+        afresh = _FAR_AHEAD < fit.log_evidence - bar < math.inf
         for steps in rounds[1:]:
-            start = self.retuned(fit) if fit.log_evidence > bar else fit.start
+            start = self.retuned(fit, afresh=afresh) if fit.log_evidence > bar else fit.start
+            afresh = False
             if start.prior is fit.start.prior and (fit.approximation.converged or fit.log_evidence < bar - _FAR_BEHIND):
                 break
             later = self._round(warp, start, steps)
@@ -110,9 +113,9 @@ class WarpFitter:
         """The fit of these rows, from that of the same rows counted once, whose hyperparameters it keeps."""
         return self.settled(self._round(fit.warp, fit.start, 2 * _FURTHER_STEPS))
 
-    def retuned(self, fit: WarpFit, thoroughly: bool = False) -> Start:
+    def retuned(self, fit: WarpFit, thoroughly: bool = False, afresh: bool = False) -> Start:
         """Replace each row by a Gaussian observation of f with the same pull, and tune f's prior on those."""
-        return replace(fit.start, prior=fit.start.prior.retuned(self.data, *stand_ins(fit), thoroughly))
+        return replace(fit.start, prior=fit.start.prior.retuned(self.data, *stand_ins(fit), thoroughly, afresh))
 
     def carry_over(self, fit: WarpFit) -> Start:
         """A start on these rows, from a fit to fewer."""

@@ -33,7 +33,10 @@ class KernelPrior:
         )
         return replace(self, raw=tuned.raw), tuned.noise_variance
 
-    def retuned(self, data: Observations, targets: Tensor, variances: Tensor, thoroughly: bool) -> "KernelPrior":
+    def retuned(
+        self, data: Observations, targets: Tensor, variances: Tensor, thoroughly: bool, afresh: bool = False
+    ) -> "KernelPrior":
+        """With better hyperparameters. Only a thorough search has several starts."""
         if not self.family.parameters:
             return self
         rows = GaussianRows(data, targets, variances)

@@ -58,11 +58,22 @@ class TermPrior:
         prior, factor, _ = self._searched(_evidence(data, targets, variances, known_noise is None), _MAX_ROUNDS, 2)
         return replace(prior, has_free_noise=known_noise is None), known_noise or _FIRST_NOISE * factor
 
-    def retuned(self, data: Observations, targets: Tensor, variances: Tensor, thoroughly: bool) -> "TermPrior":
-        """A better structure, if there is one. A gain within the search's own noise would only sway the warps' odds."""
+    def retuned(
+        self, data: Observations, targets: Tensor, variances: Tensor, thoroughly: bool, afresh: bool = False
+    ) -> "TermPrior":
+        """A better structure, if there is one. A gain within the search's own noise would only sway the warps' odds.
+
+        `afresh` also searches from the lines alone. Terms that were fitted to noise can prop each other up.
+        """
         evidence = _evidence(data, targets, variances, self.learns_noise(data))
-        prior, _, gain = self._searched(evidence, _MAX_ROUNDS if thoroughly else _QUICK_ROUNDS, 1 + thoroughly)
-        return prior if thoroughly or gain > _PROGRESS else self
+        rounds = _MAX_ROUNDS if thoroughly else _QUICK_ROUNDS
+        prior, _, (before, after) = self._searched(evidence, rounds, 1 + thoroughly)
+        if afresh and self.structure.terms:
+            lines = replace(self, structure=Structure(self.structure.line_spreads))
+            other, _, (_, reached) = lines._searched(evidence, _MAX_ROUNDS, 1)
+            if reached > after:
+                prior, after = other, reached
+        return prior if thoroughly or after - before > _PROGRESS else self
 
     def basis(self, x: Tensor, precision: Tensor) -> Dictionary:
         """Features whose weights are standard normal."""
@@ -105,24 +116,26 @@ class TermPrior:
             for structure, weights, noise in draws
         ]
 
-    def _searched(self, evidence: Evidence, max_rounds: int, least_rounds: int) -> tuple["TermPrior", float, float]:
+    def _searched(
+        self, evidence: Evidence, max_rounds: int, least_rounds: int
+    ) -> tuple["TermPrior", float, tuple[float, float]]:
         """Rounds that each fill a pool from the residuals, sample within it, and settle at a mode.
 
-        Beside the prior, this gives the factor on the noise's variance and the gain in log evidence.
+        Beside the prior, this gives the factor on the noise's variance and the log evidence before and after.
         """
-        structure, noise, gain = self.structure, 1.0, 0.0
+        structure, noise, scores = self.structure, 1.0, []
         for number in range(1, max_rounds + 1):
             terms = propose(self.catalogue, structure, Regression(self.catalogue, structure, evidence, noise))
             chain = Chain(self.catalogue, evidence, structure, terms, noise, self.generator)
-            before = chain.log_evidence() + structure.log_odds
+            scores.append(chain.log_evidence() + structure.log_odds)
             for _ in range(_SWEEPS):
                 chain.sweep(chain.visits())
             structure = chain.settle()
             noise = chain.expected_noise() if evidence.learns_noise else 1.0
-            gain += (progress := chain.log_evidence() + structure.log_odds - before)
-            if number >= least_rounds and progress < _PROGRESS:
+            scores.append(chain.log_evidence() + structure.log_odds)
+            if number >= least_rounds and scores[-1] - scores[-2] < _PROGRESS:
                 break
-        return replace(self, structure=structure), noise, gain
+        return replace(self, structure=structure), noise, (scores[0], scores[-1])
 
 
 def _evidence(data: Observations, targets: Tensor, variances: Tensor, learns_noise: bool) -> Evidence:
