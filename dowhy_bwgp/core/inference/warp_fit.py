@@ -90,11 +90,14 @@ class WarpFitter:
         fit = self._round(warp, start, rounds[0])
         afresh = _FAR_AHEAD < fit.log_evidence - bar < math.inf
         for steps in rounds[1:]:
-            start = self.retuned(fit, afresh=afresh) if fit.log_evidence > bar else fit.start
-            afresh = False
-            if start.prior is fit.start.prior and (fit.approximation.converged or fit.log_evidence < bar - _FAR_BEHIND):
+            tuned = self.retuned(fit, afresh=afresh) if fit.log_evidence > bar else fit.start
+            if tuned.prior is fit.start.prior and (fit.approximation.converged or fit.log_evidence < bar - _FAR_BEHIND):
                 break
-            later = self._round(warp, start, steps)
+            later = self._round(warp, tuned, steps)
+            if afresh and later.log_evidence < fit.log_evidence - _FAR_AHEAD:
+                # The warp has closed in on the old f, and must start again too.
+                later = self._round(warp, replace(start, prior=tuned.prior), rounds[0] + steps)
+            afresh = False
             # The Gaussian stand-ins can mislead the prior. A small loss is within the evidence's own noise.
             if later.log_evidence > fit.log_evidence - 3:
                 fit = replace(later, trace=fit.trace + later.trace)
