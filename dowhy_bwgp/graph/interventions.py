@@ -1,5 +1,6 @@
 """The one reader of interventions, for counterfactuals, recourse and experiments."""
 
+import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import cache, partial
@@ -22,6 +23,7 @@ from dowhy_bwgp.columns.column import Column, as_python, is_number
 from dowhy_bwgp.columns.kinds import widened
 from dowhy_bwgp.graph.nodes import column_of, holds_objects
 from dowhy_bwgp.graph.tables import align_rows, as_pandas, is_column
+from dowhy_bwgp.graph.tasks import global_generators
 
 Intervention = dict[Hashable, Any]
 """What each node is set to: values, a function of its own value, or for an experiment a ``(low, high)`` range."""
@@ -127,7 +129,8 @@ def as_values_of(column: Column, values: Values, as_objects: bool) -> Values:
 def apply_function(column: Column, function: Callable[[Any], Any], values: Values, num_draws: int) -> Values:
     """(m, 1 or k) from values (m, 1 or k). As in DoWhy the function sees one scalar at a time.
 
-    It may be random, so it is called anew in each draw, unless its first thousands of calls all repeat themselves.
+    It may be random, so it is called anew in each draw, unless its first thousands of calls all repeat themselves
+    and leave the global generators alone.
     """
     inputs = np.broadcast_to(_as_dowhy_passes(column, values), (len(values), num_draws))
 
@@ -145,8 +148,9 @@ def apply_function(column: Column, function: Callable[[Any], Any], values: Value
             )
         return as_values_of(column, results, values.dtype == object).reshape(cells.shape)
 
+    states = pickle.dumps(global_generators())
     first = call(inputs[:, : max(_PROBES_PER_ROW, _PROBES // max(1, len(values)))])
-    if values.shape[1] == 1 and (first == first[:, :1]).all():
+    if values.shape[1] == 1 and (first == first[:, :1]).all() and pickle.dumps(global_generators()) == states:
         return first[:, :1]
     return np.hstack([first, call(inputs[:, first.shape[1] :])])
 

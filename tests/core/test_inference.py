@@ -14,6 +14,7 @@ from dowhy_bwgp.core.kernels.default import default_kernel
 from dowhy_bwgp.core.kernels.reading import read_kernel
 from dowhy_bwgp.core.observations import standardise
 from dowhy_bwgp.core.warps.design import design_warp
+from dowhy_bwgp.core.warps.screening import NoiseParents
 from dowhy_bwgp.storage import from_stored, to_stored
 
 MECHANISMS = {
@@ -141,7 +142,7 @@ def test_gradient_matches_autograd_and_curvature_matches_the_fisher_information(
     lower, upper = (y, y) if not width else ((y / width).floor() * width, (y / width).floor() * width + width)
     data = standardise(x[:, None], lower, upper, Settings(), generator)
     basis = select_basis(read_kernel(default_kernel(data), 1, 1.0)[0], data.x[:200], torch.ones_like(y), 1.0, 3)
-    design = DesignMatrix.build(data, basis, design_warp(data, 7, None, 0.0, generator))
+    design = DesignMatrix.build(data, basis, design_warp(data, 7, None, NoiseParents([0], 1, 0.0), 0.0, generator))
     # At zero weights the model is y ~ N(0, 1), which is the truth.
     weights = torch.zeros(1, design.size, dtype=torch.float64, requires_grad=True)
     expansion = expand(design, weights.detach(), torch.zeros(count, 1, dtype=torch.long))

@@ -12,6 +12,7 @@ from scipy.stats import multivariate_normal
 
 from dowhy_bwgp.core import Settings
 from dowhy_bwgp.core.observations import standardise
+from dowhy_bwgp.core.terms.beyond import unseen_variances
 from dowhy_bwgp.core.terms.catalogue import Catalogue, atom
 from dowhy_bwgp.core.terms.chain import Chain
 from dowhy_bwgp.core.terms.dictionary import Axis, Factor, Family, evaluate
@@ -106,3 +107,29 @@ def test_a_ridge_is_found_along_its_true_direction(curve):
     (term,) = new_ridges(catalogue, Regression(catalogue, Structure(np.ones(7)), evidence, 1.0))
     found = np.array(term.products[0][0].axis.weights) / np.random.default_rng(0).normal(size=(400, 6)).std(0)
     assert abs(found @ direction) > 0.99 * np.linalg.norm(found) * np.linalg.norm(direction)
+
+
+def test_without_evidence_there_is_one_surface_half_of_the_time():
+    catalogue, evidence = problem(lambda x: 0 * x[:, 0], 30, 2)
+    silent = Evidence(evidence.x, evidence.targets, 1e-9 * evidence.precisions, 30, learns_noise=False)
+    chain = Chain(catalogue, silent, Structure(np.ones(3)), catalogue.surfaces, 1.0, np.random.default_rng(0))
+    counts = []
+    for _ in range(2000):
+        chain.step([(0, 1)])
+        counts.append(len(chain.structure().terms))
+    assert max(counts) == 1
+    # About 700 independent visits give a standard error of 0.02.
+    assert np.mean(counts) == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("bent", [0, 1])
+def test_a_surface_may_change_course_along_the_parent_in_which_it_bends(bent):
+    catalogue, _ = problem(lambda x: x[:, 0], 100, 2)
+    surface = catalogue.surfaces[0]
+    weights = [0, 0, 0, *(product == (catalogue.polynomial(bent, 2),) for product in surface.products)]
+    values = dict(zip(surface.products, evaluate(surface.products, catalogue.sample).T, strict=True))
+    structure, sizes = Structure(np.ones(3), (surface,), (np.ones(len(values)),)), Counter()
+    for generator in map(np.random.default_rng, range(10)):
+        for (ramp,), variance in unseen_variances(catalogue, structure, np.array(weights), values, generator).items():
+            sizes[ramp.axis.parents[0]] += variance
+    assert sizes[bent] > 1 > 1e-9 > sizes[1 - bent]

@@ -7,12 +7,14 @@ from pyro.distributions.transforms.spline import ConditionedSpline
 from scipy import stats
 
 from dowhy_bwgp.core import Settings, truncated_normal
-from dowhy_bwgp.core.normal import log_normal_mass
+from dowhy_bwgp.core.normal import log_normal_mass, normal_quadrature
 from dowhy_bwgp.core.observations import standardise
-from dowhy_bwgp.core.warps.design import design_warp
+from dowhy_bwgp.core.warps.design import design_warp, noise_knots_of
 from dowhy_bwgp.core.warps.network import NetworkWarp
 from dowhy_bwgp.core.warps.noise_map import NoiseMap
+from dowhy_bwgp.core.warps.screening import NoiseParents
 from dowhy_bwgp.core.warps.spline import Spline, cumulative
+from dowhy_bwgp.core.warps.structured import OUTER, SCALE, SHAPE, VARYING_SHAPE
 from dowhy_bwgp.core.warps.tails import Tails
 
 
@@ -25,7 +27,9 @@ def random_layers(kind, x):
         warp = NetworkWarp((2, 10, 10), bins=8, bound=3.0, log_noise_scale=-0.5)
     else:
         y, generator = normals(len(x), seed=1).exp(), torch.Generator().manual_seed(0)
-        warp = design_warp(standardise(x, y, y, Settings(), generator), 15, None, 0.0, generator)
+        warp = design_warp(
+            standardise(x, y, y, Settings(), generator), 15, None, NoiseParents([0, 1], 2, 0.0), 0.0, generator
+        )
     index = torch.arange(5).expand(len(x), 5)
     return warp.noise_map(x, normals(len(x), 5, seed=2), 0.3 * normals(5, warp.size, seed=3), index)
 
@@ -98,3 +102,31 @@ def test_normal_intervals_hold_far_in_the_tails(lower, upper):
     truth = stats.truncnorm(lower, upper)
     assert truncated_normal(*ends, levels).tolist() == pytest.approx(truth.ppf(levels))
     assert log_normal_mass(*ends).item() == pytest.approx(stats.norm.logpdf(lower) - truth.logpdf(lower))
+
+
+def restricted_warp(parts, x):
+    y, generator = normals(len(x), seed=1).exp(), torch.Generator().manual_seed(0)
+    data = standardise(x, y, y, Settings(), generator)
+    warp = design_warp(data, 15, None, NoiseParents([0, 1], 2, 0.0), 0.0, generator).restricted(parts)
+    return warp, 0.5 * normals(5, warp.size, seed=3)
+
+
+def test_splines_that_are_looked_up_equal_those_built_for_one_draw():
+    warp, weights = restricted_warp((OUTER, SCALE, SHAPE), x := normals(40, 2))
+    index, noise = torch.randint(5, (40, 3), generator=torch.Generator().manual_seed(0)), 2 * normals(40, 3, seed=4)
+    together = warp.noise_map(x, 0 * noise, weights, index).value(noise)
+    for draw in range(5):
+        alone = warp.noise_map(x, 0 * noise, weights, torch.tensor([[draw]])).value(noise)
+        torch.testing.assert_close(together[index == draw], alone[index == draw])
+
+
+@pytest.mark.parametrize("parts", [(), (SCALE,), (SCALE, SHAPE), (SCALE, SHAPE, VARYING_SHAPE)], ids=str)
+def test_moments_in_closed_form_equal_those_of_the_values_with_their_tails(parts):
+    warp, weights = restricted_warp(parts, x := normals(40, 2))
+    unbounded = warp.noise_map(x, normals(40, 5, seed=2), weights, torch.arange(5)[None])
+    layers, (nodes, shares) = replace(unbounded, tails=Tails(-1, 1, 3, 1)), normal_quadrature(noise_knots_of(15))
+    values = layers.value(nodes[:, None, None])
+    assert 0.05 < (values != unbounded.value(nodes[:, None, None])).any(0).double().mean() < 0.95
+    mean, variance = layers.moments(nodes, shares)
+    torch.testing.assert_close(mean, torch.einsum("q,qnk->nk", shares, values))
+    torch.testing.assert_close(variance, torch.einsum("q,qnk->nk", shares, values**2) - mean**2)

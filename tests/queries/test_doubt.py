@@ -132,3 +132,22 @@ def test_an_answer_between_two_doses_does_not_depend_on_their_unit(fitted):
         model = fitted([("dose", "y")], data, bwgp.BWGPMechanism(), kinds={"dose": "continuous"})
         widths.append(bwgp.counterfactual_distribution(model, {"dose": unit / 2}, data.head(1)).draws("y").std())
     assert widths[0] == pytest.approx(widths[1], rel=1e-6)
+
+
+def test_noise_that_a_treatment_widens_is_found_among_many_covariates(answers):
+    spreads = []
+    for rng in map(np.random.default_rng, range(3)):
+        x, t, u = rng.normal(size=(400, 20)), rng.integers(2, size=400), rng.normal(size=400)
+        y = x[:, :5].sum(1) + t + 0.4 * (1 + t) * u
+        median = answers(pd.DataFrame(x).add_prefix("x").assign(t=t, y=y), {"t": 1 - t})["median"]
+        spreads.append([np.polyfit(u[t == arm], (median - x[:, :5].sum(1))[t == arm], 1)[0] for arm in (0, 1)])
+    # Noise that is only added would give them the other way round. Three ratios of 200 rows to 200 are known to 4%.
+    assert np.mean(spreads, axis=0) == pytest.approx([0.8, 0.4], rel=0.15)
+
+
+def test_more_rows_bring_in_only_the_part_of_the_warp_that_they_show():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 4))
+    mechanism = bwgp.BWGPMechanism()
+    mechanism.fit(x, x[:, 0] + np.exp(0.12 * x[:, 3]) * rng.normal(size=3000))
+    assert mechanism.posterior.mixture.components[0].warp.parts == ("noise scale",)

@@ -86,7 +86,7 @@ class WarpSearch:
         fitter, fits, all_parts = self.fitter, self.fits, _ordered({*self.required, *self.optional})
         for size in sizes:
             fitter = replace(fitter, data=data[:size])
-            fits = _grow(fitter, self.full, _leaders(fits)[: 2 if size <= _MANY_ROWS else 1], all_parts)
+            fits = _grow(fitter, self.full, _leaders(fits)[: 2 if size <= _MANY_ROWS else 1], self.required, all_parts)
         return replace(self, fitter=fitter, fits=fits)
 
     def settled(self) -> "WarpSearch":
@@ -120,7 +120,9 @@ def _explore(search: WarpSearch, known: list[Parts] | None) -> list[WarpFit]:
     return fits
 
 
-def _grow(fitter: WarpFitter, full: StructuredWarp, leaders: list[WarpFit], all_parts: Parts) -> list[WarpFit]:
+def _grow(
+    fitter: WarpFitter, full: StructuredWarp, leaders: list[WarpFit], required: Parts, all_parts: Parts
+) -> list[WarpFit]:
     """Carry the leaders to more rows, beside the whole warp: more rows can show what fewer could not.
 
     If the whole wins, it is compared with those of its parts that the rows call for. The others would only add noise.
@@ -137,9 +139,9 @@ def _grow(fitter: WarpFitter, full: StructuredWarp, leaders: list[WarpFit], all_
     if may_change and all_parts not in fits:
         fits[all_parts] = fitter.fit(full.restricted(all_parts), fits[best].start, _ROUNDS[-1:])
         if (whole := fits[all_parts]) is max(fits.values(), key=_log_posterior):
-            needed = _ordered({*best, *whole.evident_parts()})
-            if needed not in fits:
-                fits[needed] = fitter.fit(full.restricted(needed), whole.start, _ROUNDS[-1:])
+            for needed in (_ordered({*known, *whole.evident_parts()}) for known in (required, best)):
+                if needed not in fits:
+                    fits[needed] = fitter.fit(full.restricted(needed), whole.start, _ROUNDS[-1:])
     return list(fits.values())
 
 

@@ -10,7 +10,7 @@ from dowhy_bwgp.arrays import Floats
 from ..priors import CONSTANT_RATES, CONSTANT_VARIANCE, COURSE_CHANGE, COURSE_CHANGE_CHANCE
 from .catalogue import Catalogue
 from .dictionary import Axis, Factor, Family, Product
-from .structure import Structure
+from .structure import Form, Structure
 
 
 def unseen_variances(
@@ -56,7 +56,11 @@ def _curved_parts(
     start = len(catalogue.lines)
     for term in structure.terms:
         own, start = weights[start : start + len(term.products)], start + len(term.products)
-        if term.forms:
+        if term.forms == (Form.SURFACE,):
+            for weight, product in zip(own, term.products, strict=True):
+                for factor in product:
+                    parts[factor.axis.parents[0]] += weight * values[product]
+        elif term.forms:
             part = own @ np.array([values[product] for product in term.products])
             for axis in (factor.axis for factor in term.products[0] if factor.family != Family.LINE):
                 squares = np.square(axis.weights)

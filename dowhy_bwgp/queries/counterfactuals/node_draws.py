@@ -58,7 +58,8 @@ class NodeDraws:
 
     def probabilities(self) -> pd.DataFrame:
         """The share of each row's draws in each class: (n, classes), NaN for a row with no answer."""
-        index = pd.Index(self.classes(), tupleize_cols=False)
+        classes = self.classes()
+        index = pd.Index(classes, dtype=self.values.dtype, tupleize_cols=False)
         shares = np.empty((len(self.values), len(index)))
         for rows in self.chunks():
             values = self.values[rows]
@@ -66,7 +67,7 @@ class NodeDraws:
             cells = (codes + len(index) * np.arange(len(values))[:, None])[codes >= 0]
             shares[rows] = np.bincount(cells, minlength=shares[rows].size).reshape(len(values), -1) / values.shape[1]
         shares[~self.known] = np.nan
-        return pd.DataFrame(shares, columns=index)
+        return pd.DataFrame(shares, columns=pd.Index(classes, tupleize_cols=False))
 
     def statistics(self, level: float) -> Floats:
         """Each row's mean, median and the ends of its interval: (n, 4), NaN for labels."""
