@@ -12,7 +12,7 @@ from ..observations import Observations
 from ..settings import Settings
 from ..terms.catalogue import Catalogue
 from ..terms.prior import TermPrior
-from ..warps.structured import StructuredWarp
+from ..warps.structured import OUTER, StructuredWarp
 from .closed_form import MixtureFit
 from .finishing import finish
 from .kernel_rival import is_plainly_additive, leaves_structure, log_odds_of_terms
@@ -55,8 +55,10 @@ def fit_warps(
     if is_lacking or may_twist:
         rival = WarpSearch.begin(data, sizes[0], settings, kernel_prior(2 if is_lacking else 1), generator)
         if is_lacking or rival.leader.log_evidence > first.leader.log_evidence - _HOPELESS:
-            # Where the terms leave only noise, their search has already shown its law.
-            rival = rival.explored(_structures_of(previous) if is_lacking else [(), own.leader.warp.parts])
+            # Where the terms leave only noise, their search has shown its law. A spline of the target changes f too.
+            parts = own.leader.warp.parts
+            is_settled = not is_lacking and OUTER not in parts
+            rival = rival.explored([(), parts] if is_settled else _structures_of(previous))
             searches = _weighed(own, rival.grown(data, early[1:]))[: 2 if early == sizes else 1]
     searches = [(search.grown(data, sizes[len(early) :]).settled(), log_odds) for search, log_odds in searches]
     return finish(searches, weighted if weighted is not data else None, settings, seed)

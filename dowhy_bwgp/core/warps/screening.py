@@ -11,6 +11,8 @@ from ..observations import Observations
 
 # Every parent of the noise costs about two nats of evidence, so all of many would hide the few that matter.
 _MAX_UNSCREENED, _FEWEST = 6, 2
+# So many rows for each can afford that, and a rare flag, which a screen would miss, keeps its say.
+_ROWS_PER_PARENT = 500
 # In standard errors.
 _VISIBLE = 2.5
 
@@ -25,7 +27,7 @@ class NoiseParents(NamedTuple):
 
 def noise_parents(data: Observations, find_residuals: Callable[[], Tensor]) -> NoiseParents:
     """All of a few parents, or those along which the first rows' residuals (n,) grow, or grow towards both ends."""
-    if (total := data.num_varying) <= _MAX_UNSCREENED:
+    if (total := data.num_varying) <= max(_MAX_UNSCREENED, len(data) / _ROWS_PER_PARENT):
         return NoiseParents(data.free_columns or [0], total, 0.0)
     columns, residuals = torch.tensor(data.free_columns), find_residuals()
     x = data.x[: len(residuals), columns].clamp(-3, 3)
