@@ -90,7 +90,7 @@ def fit_paper_recipe(num_rows):
 
 
 def matrix_product():
-    return partial(np.matmul, np.ones((20_000, 400)), np.ones((400, 1000)))
+    return partial(np.matmul, np.ones((20_000, 400)), np.ones((400, 1000)), out=np.ones((20_000, 1000)))
 
 
 def acic_effects(method):
