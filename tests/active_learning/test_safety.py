@@ -102,6 +102,7 @@ def interrupt_at_call(number, work):
     return False
 
 
+@pytest.mark.filterwarnings("ignore:Experiment 1 has a surprising")  # A warning is shown after the recording is final.
 def test_an_interrupt_at_any_step_of_recording_changes_nothing(lab, observed, mixed):
     campaign, rows = Campaign(mixed, observed, CANDIDATES), lab.run({}, 3) + 2
     campaign.start({})

@@ -63,15 +63,17 @@ class TermPrior:
     ) -> "TermPrior":
         """A better structure, if there is one. A gain within the search's own noise would only sway the warps' odds.
 
-        `afresh` also searches from the lines alone. Terms that were fitted to noise can prop each other up.
+        `afresh` also seeks a smaller one from the lines alone. Terms that were fitted to noise can prop each other up.
         """
         evidence = _evidence(data, targets, variances, self.learns_noise(data))
         rounds = _MAX_ROUNDS if thoroughly else _QUICK_ROUNDS
         prior, _, (before, after) = self._searched(evidence, rounds, 1 + thoroughly)
         if afresh and self.structure.terms:
-            lines = replace(self, structure=Structure(self.structure.line_spreads))
+            lines = replace(
+                self, structure=Structure(self.structure.line_spreads), generator=self.generator.spawn(1)[0]
+            )
             other, _, (_, reached) = lines._searched(evidence, _MAX_ROUNDS, 1)
-            if reached > after:
+            if reached > after and len(other.structure.terms) < len(prior.structure.terms):
                 prior, after = other, reached
         return prior if thoroughly or after - before > _PROGRESS else self
 
