@@ -32,9 +32,9 @@ from dowhy_bwgp.active_learning.goals import (
 )
 from dowhy_bwgp.active_learning.objective import Effort
 from dowhy_bwgp.active_learning.records.assignment import first_ledger
-from dowhy_bwgp.active_learning.records.entries import corrected, likely_slips, new_entries
+from dowhy_bwgp.active_learning.records.entries import corrected, failed_entry, likely_slips, new_entries
 from dowhy_bwgp.active_learning.records.failures import all_given_up
-from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger, outdated
+from dowhy_bwgp.active_learning.records.ledger import Ledger, outdated
 from dowhy_bwgp.active_learning.records.progress import Progress
 from dowhy_bwgp.active_learning.records.refusals import collect_results, kept, storable_refusal
 from dowhy_bwgp.active_learning.records.rows import Tolerance, read_costs
@@ -230,11 +230,7 @@ class Campaign:
 
         It is paid for at its listed price, unless there is a ``cost``, which may be 0.
         """
-        progress = self._current()
-        checked = InterventionReader(self._model)(intervention, allow_new_labels=True)
-        ledger, started = self._ledger.without_pending(checked)
-        experiment = started if started and cost is None else self._price_list.priced(checked, None, cost)
-        entry = Entry(ledger.next_step, ledger.next_step, experiment, ledger.first[:0])
+        entry, ledger = failed_entry(progress := self._current(), intervention, cost)
         self._progress = progress.noting(ledger).after([entry])
 
     def correct(
@@ -513,13 +509,9 @@ class Campaign:
     ) -> list[str]:
         old = self._ledger.entry(step)
         new = corrected(self._current(), old, rows, given, cost)
-        ledger = self._ledger
         if rows is None and given is None:
-            entries = tuple(replace(old, experiment=new.experiment) if own is old else own for own in ledger.entries)
-            self._progress = self._progress.noting(replace(ledger, entries=entries))
+            self._progress = self._progress.noting(self._ledger.repriced(old, new.experiment))
             return []
-        if new.experiment.intervention != old.experiment.intervention:
-            ledger, _ = ledger.without_pending(new.experiment.intervention)
-        self._progress = Progress(self._model, self._terms, ledger.edited(old, new)).fitted()
+        self._progress = Progress(self._model, self._terms, self._ledger.edited(old, new)).fitted()
         offered, candidates = self._price_list.offered, self._price_list.candidates
         return [*far_settings(new, candidates), *self._progress.failures.news([new], offered)]

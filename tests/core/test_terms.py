@@ -16,6 +16,7 @@ from dowhy_bwgp.core.terms.beyond import unseen_variances
 from dowhy_bwgp.core.terms.catalogue import Catalogue, atom
 from dowhy_bwgp.core.terms.chain import Chain
 from dowhy_bwgp.core.terms.dictionary import Axis, Factor, Family, evaluate
+from dowhy_bwgp.core.terms.gains import log_gains
 from dowhy_bwgp.core.terms.regression import Evidence, Regression
 from dowhy_bwgp.core.terms.ridges import new_ridges
 from dowhy_bwgp.core.terms.structure import Form, Structure, Urns
@@ -68,6 +69,18 @@ def test_bayes_factors_are_ratios_of_normal_densities():
         added = covariance(catalogue, evidence, own.term.products, 0.7 * own.spreads)
         expected = log_evidence(catalogue, evidence, [added]) - log_evidence(catalogue, evidence, [])
         assert gain == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_term_that_rounding_has_made_indefinite_spoils_no_other():
+    rng = np.random.default_rng(0)
+    roots, pulls, amplitudes = rng.normal(size=(2, 6, 6)), rng.normal(size=(2, 6)), np.array([30.0, 1.0])
+    grams = roots @ roots.mT
+    grams[0] -= (np.linalg.eigvalsh(grams[0])[0] + 0.01) * np.eye(6)
+    gains = log_gains([(grams, pulls)], amplitudes, 1.0)
+    for gain, amplitude in zip(gains[1], amplitudes, strict=True):
+        inner = np.eye(6) + amplitude**2 * grams[1]
+        quadratic = amplitude**2 * pulls[1] @ np.linalg.solve(inner, pulls[1])
+        assert gain == pytest.approx(0.5 * (quadratic - np.linalg.slogdet(inner)[1]))
 
 
 def test_the_chain_visits_structures_as_often_as_their_posterior_says():

@@ -31,6 +31,15 @@ def new_entries(
     return entries, ledger
 
 
+def failed_entry(progress: Progress, given: Mapping[Any, Any], cost: float | None) -> tuple[Entry, Ledger]:
+    """The entry of a run that gave no rows, and the ledger in which it is no longer pending."""
+    intervention = InterventionReader(progress.model)(given, allow_new_labels=True)
+    ledger, started = progress.ledger.without_pending(intervention)
+    if started is None or cost is not None:
+        started = progress.terms.price_list.priced(intervention, None, cost)
+    return Entry(ledger.next_step, ledger.next_step, started, ledger.first[:0]), ledger
+
+
 def corrected(
     progress: Progress, entry: Entry, rows: Any, given: Mapping[Any, Any] | None, cost: float | None
 ) -> Entry:

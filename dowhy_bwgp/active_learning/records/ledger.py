@@ -85,9 +85,17 @@ class Ledger:
 
     def edited(self, old: Entry, new: Entry | None) -> "Ledger":
         """Replace an entry or take it out. That outdates the figures from its batch on."""
+        ledger = self
+        if new and new.experiment.intervention != old.experiment.intervention:
+            ledger, _ = self.without_pending(new.experiment.intervention)
         entries = (own for entry in self.entries if (own := new if entry is old else entry))
         last_removed = max(self.last_removed, 0 if new else old.step)
-        return replace(self, entries=outdated(entries, old.batch), last_removed=last_removed)
+        return replace(ledger, entries=outdated(entries, old.batch), last_removed=last_removed)
+
+    def repriced(self, entry: Entry, experiment: Experiment) -> "Ledger":
+        """Give an entry another cost, which no figure depends on."""
+        entries = (replace(entry, experiment=experiment) if own is entry else own for own in self.entries)
+        return replace(self, entries=tuple(entries))
 
     def without_pending(self, intervention: Intervention) -> tuple["Ledger", Experiment | None]:
         """Take out the oldest pending experiment with this intervention, if there is one, and return it too."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -81,16 +81,22 @@ class Mixture:
         x = x[:, 0] if x.shape[1:-1] == (1,) else x
         count = max(*x.shape[1:-1], *(part.shape[1] for part in (draws, *values)), 1)
 
+        def read_part(part: Component, x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
+            table = read(part.drawn_map(x, draws), *values)
+            return table.reshape(outputs, *table.shape[-2:]).movedim(0, -1)
+
         def chunk(x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
             def evaluate(share: Share) -> Tensor:
-                parents = x[share.rows] if x.dim() == 2 else share.of(x)
-                return read(share.component.drawn_map(parents, share.of(draws)), *map(share.of, values))
+                part, parents = share.component, x[share.rows] if x.dim() == 2 else share.of(x)
+                width = (part.function.width + part.warp.size) * (parents.shape[1] if x.dim() == 3 else 1)
+                own = parents, share.of(draws), *map(share.of, values)
+                return map_rows(partial(read_part, part), width // 2, *own).movedim(-1, 0)
 
             draws = draws[:1] if (draws == draws[:1]).all() else draws
             return self.combine(evaluate, split_draws(draws)[0], (outputs, len(x), count)).movedim(0, -1)
 
-        own_terms = count * self.numbers_per_row(0) // 2 if x.dim() == 3 else 0
-        return map_rows(chunk, self.numbers_per_row(outputs * count) + own_terms, x, draws, *values)
+        numbers_per_draw = max(part.warp.numbers_per_draw for part in self.components)
+        return map_rows(chunk, outputs * count * numbers_per_draw // 2, x, draws, *values)
 
     def read_predictive(self, read: Callable[..., Tensor], x: Tensor, first: Tensor, *values: Tensor) -> Tensor:
         """(n, k) ``read(noise_map, *values)`` under the warps `first` (k,), with δ integrated out. Values are (n,)."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..kernels.prior import KernelPrior
 from ..observations import Observations, tamed
-from ..priors import FIXED_LEVEL, FREE_LEVEL, INTERVAL_LEVEL, PART_LOG_ODDS
+from ..priors import AMPLE_ROWS, FIXED_LEVEL, FREE_LEVEL, INTERVAL_LEVEL, PART_LOG_ODDS
 from ..settings import Settings
 from ..terms.axes import compressed_parents
 from ..terms.prior import TermPrior
@@ -129,8 +129,7 @@ def _grow(
     """
     starts = {fit.warp.parts: fitter.carry_over(fit) for fit in leaders}
     best = leaders[0].warp.parts
-    # What so many rows have not shown is too slight to be worth a search on ten times as many.
-    may_change = len(fitter.data) <= 10 * _MANY_ROWS
+    may_change = len(fitter.data) <= AMPLE_ROWS
     if may_change:
         starts[best] = fitter.retuned(fitter.fit(full.restricted(best), starts[best], _ROUNDS[:1]), thoroughly=True)
         if OUTER not in best:
@@ -139,7 +138,8 @@ def _grow(
     if may_change and all_parts not in fits:
         fits[all_parts] = fitter.fit(full.restricted(all_parts), fits[best].start, _ROUNDS[-1:])
         if (whole := fits[all_parts]) is max(fits.values(), key=_log_posterior):
-            for needed in (_ordered({*known, *whole.evident_parts()}) for known in (required, best)):
+            evident = whole.evident_parts()
+            for needed in (_ordered({*known, *evident}) for known in (required, best)):
                 if needed not in fits:
                     fits[needed] = fitter.fit(full.restricted(needed), whole.start, _ROUNDS[-1:])
     return list(fits.values())

@@ -10,7 +10,8 @@ from .catalogue import MAX_DEGREE, Catalogue
 from .chain import Chain, Choice
 from .dictionary import Product
 from .gains import log_gains
-from .regression import JITTER, Regression, cholesky, solve_lower
+from .pool import Solution
+from .regression import Regression, cholesky, jittered, solve_lower
 from .structure import Term
 
 _MAX_PARENTS, _MAX_MODIFIERS = 16, 12
@@ -64,20 +65,18 @@ class Background:
         spreads = np.concatenate([own.spreads for own in candidates])
         owners = np.repeat(np.arange(len(candidates)), [len(own.positions) for own in candidates])
         # The structure is integrated out once, for all of them.
-        explained = solve_lower(given.factor, pool.block(given.positions, positions))
-        gram = pool.block(positions, positions) * (1 + JITTER * np.eye(len(positions))) - explained.T @ explained
-        gram, pulls = (
-            gram * spreads * spreads[:, None],
-            (pool.projection[positions] - given.whitened @ explained) * spreads,
-        )
+        explained, pulls = given.beside(pool.block(given.positions, positions), pool.projection[positions])
+        gram = (jittered(pool.block(positions, positions)) - explained.T @ explained) * spreads * spreads[:, None]
+        pulls *= spreads
         for number, (scale, may_vanish) in reversed(list(enumerate(self._priors))):
             own = np.flatnonzero(owners == number)
             block, pull = gram[own][:, own], pulls[own]
             if len(others := np.flatnonzero(self._amplitudes[owners] * (owners != number))):
                 rows = gram[others]
                 factor = cholesky(rows.take(others, 1), given.noise / self._amplitudes[owners[others]] ** 2)
-                explained = solve_lower(factor, rows[:, own])
-                block, pull = block - explained.T @ explained, pull - solve_lower(factor, pulls[others]) @ explained
+                rest = Solution(others, factor, solve_lower(factor, pulls[others]), given.noise)
+                explained, pull = rest.beside(rows[:, own], pull)
+                block = block - explained.T @ explained
             ratios = chain.amplitudes / scale
             scores = log_gains([(block[None], pull[None])], chain.amplitudes, given.noise)[0]
             scores += np.log(ratios / (1 + ratios**2))

@@ -106,12 +106,16 @@ class Catalogue:
             return terms
         if len(site) == 2 and min(most) > 1:
             terms.append(self._quadratic(site))
-        # The leading terms in the expansion of an RBF kernel (Mehler's formula), at three lengths.
-        orders = [np.add(own, 1) for own in np.ndindex(*most) if sum(own) <= (5 if len(site) == 2 else 3)]
-        products = tuple(tuple(map(self.polynomial, site, own.tolist())) for own in orders)
-        forms = (Form.CURVE,) * len(site)
-        profiles = [tuple(decay ** int(own.sum()) for own in orders) for decay in _DECAYS]
-        return terms + [Term(site, forms, products, profile, -math.log(3)) for profile in profiles]
+        orders = [[k + 1 for k in own] for own in np.ndindex(*most) if sum(own) <= (5 if len(site) == 2 else 3)]
+        return terms + self._expansions(site, (Form.CURVE,) * len(site), orders, 1.0)
+
+    def _expansions(
+        self, site: Site, forms: tuple[Form, ...], orders: Sequence[Sequence[int]], mass: float
+    ) -> list[Term]:
+        """These orders of the expansion of an RBF kernel (Mehler's formula), at three lengths."""
+        products = tuple(tuple(self.polynomial(j, k) for j, k in zip(site, own, strict=True) if k) for own in orders)
+        profiles = [tuple(decay ** sum(own) for own in orders) for decay in _DECAYS]
+        return [Term(site, forms, products, profile, math.log(mass / len(profiles))) for profile in profiles]
 
     @cached_property
     def surfaces(self) -> list[Term]:
@@ -124,9 +128,7 @@ class Catalogue:
             return []
         most = [min(self.num_values(parent), MAX_DEGREE + 1) for parent in site]
         orders = [own for own in np.ndindex(*most) if 0 < sum(own) <= _SURFACE_DEGREES[len(site)]]
-        products = tuple(tuple(self.polynomial(j, k) for j, k in zip(site, own, strict=True) if k) for own in orders)
-        profiles = [tuple(decay ** sum(own) for own in orders) for decay in _DECAYS]
-        return [Term(site, (Form.SURFACE,), products, profile, math.log(SURFACE_ODDS / 3)) for profile in profiles]
+        return self._expansions(site, (Form.SURFACE,), orders, SURFACE_ODDS)
 
     def _quadratic(self, site: Site) -> Term:
         """Any quadratic surface. A product of two lines comes with their squares, unless the axes happen to suit it."""

@@ -19,12 +19,21 @@ def log_gains(batches: Sequence[tuple[Floats, Floats]], amplitudes: Floats, nois
     """
     diagonal, beside, along = np.concatenate([_tridiagonal(*batch) for batch in batches], axis=1)
     variances = amplitudes[:, None] ** 2 / noise
-    pivots = lapack.dpttrf((1 + variances * diagonal).ravel(), (variances * beside).ravel()[:-1])[0]
-    pivots = pivots.reshape(len(amplitudes), -1).clip(min=1)
+    pivots = _pivots((1 + variances * diagonal).ravel(), (variances * beside).ravel()[:-1]).reshape(len(amplitudes), -1)
     gains = variances / noise * along**2 / pivots - np.log(pivots)
     counts, sizes = zip(*(vectors.shape for _, vectors in batches), strict=True)
     lengths = np.repeat(sizes, counts)
     return np.asarray(0.5 * np.add.reduceat(gains, lengths.cumsum() - lengths, axis=1).T)
+
+
+def _pivots(diagonal: Floats, beside: Floats) -> Floats:
+    """Of a tridiagonal matrix that is at least the identity, but for rounding error. The inputs are used up."""
+    pivots, _, failed = lapack.dpttrf(diagonal, beside)
+    while failed:
+        # LAPACK stops at a pivot that is not positive, so that entry is cut loose from its neighbours.
+        diagonal[failed - 1], beside[max(failed - 2, 0) : failed] = 1.0, 0.0
+        pivots, _, failed = lapack.dpttrf(diagonal, beside)
+    return np.asarray(pivots.clip(min=1))
 
 
 def _tridiagonal(matrices: Floats, vectors: Floats) -> Floats:

@@ -11,7 +11,7 @@ from dowhy_bwgp.arrays import Flags, Floats, Indices, row_chunks
 from .catalogue import Catalogue
 from .dictionary import Product
 from .gains import log_gains
-from .regression import JITTER, Evidence, cholesky, solve_lower
+from .regression import Evidence, cholesky, jittered, solve_lower
 from .structure import Form, Site, Term
 
 # A term is scaled as if it varied at least this much, so that one which few rows see cannot take any size.
@@ -57,6 +57,14 @@ class Solution:
 
     def weights(self, normals: Floats | float = 0.0) -> Floats:
         return solve_lower(self.factor, self.whitened + self.noise**0.5 * normals, transposed=True)
+
+    def beside(self, overlaps: Floats, projection: Floats) -> tuple[Floats, Floats]:
+        """For further features, from their rows of the Gram matrix and their projection: E, and what is left of that.
+
+        Once these weights are integrated out, the further features' own Gram matrix loses EᵀE.
+        """
+        explained = solve_lower(self.factor, overlaps)
+        return explained, projection - self.whitened @ explained
 
 
 class Pool:
@@ -115,8 +123,7 @@ class Pool:
     def log_bayes_factors(self, site: Site, given: Solution, amplitudes: Floats) -> Floats:
         """(candidates, amplitudes) the log evidence that each candidate at the site would add."""
         shelf = self.shelves[site]
-        explained = solve_lower(given.factor, self.gram[given.positions, shelf.span])
-        pulls = self.projection[shelf.span] - given.whitened @ explained
+        explained, pulls = given.beside(self.gram[given.positions, shelf.span], self.projection[shelf.span])
         batches = []
         for positions, spreads, own in shelf.batches:
             parts = explained.T[positions] * spreads[..., None]
@@ -136,7 +143,7 @@ def _shelf(
         variances = (profiles**2 * squares[span][where]).sum(1) + _LEAST_SPREAD**2 * (profiles**2).max(1)
         spreads = profiles / np.sqrt(variances)[:, None]
         block = gram[span, span][where[:, :, None], where[:, None]] * spreads[:, :, None] * spreads[:, None]
-        batches.append((where, spreads, block * (1 + JITTER * np.eye(size))))
+        batches.append((where, spreads, jittered(block)))
         lone.append(is_lone[span][where].all(1))
         candidates += map(PooledTerm, (terms[k] for k in own), where + span.start, spreads)
     form_counts = np.zeros((len(terms), len(Form)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from dowhy_bwgp.arrays import Floats
 
-from ..priors import CYCLE_NATS
+from ..priors import AMPLE_ROWS, CYCLE_NATS
 from .catalogue import Catalogue, atom, times, waves
 from .dictionary import Factor, Family, evaluate
 from .regression import Regression
@@ -17,8 +17,8 @@ from .structure import FORMS, RIDGES, Form, Site, Structure, Term, Urns
 
 # With more curved parents than this, only so many that have shown no curve yet are offered one.
 _MAX_UNSCREENED, _NEWCOMERS = 8, 5
-# With so many rows, a curve that gains under so many nats in a scan is slight enough for the background.
-_MANY_ROWS, _VISIBLE = 30_000, 4.0
+# With ample rows, a curve that gains under so many nats in a scan is slight enough for the background.
+_VISIBLE = 4.0
 # Up to so many values, the catalogue has a step in every gap.
 _FEW_VALUES = 12
 _BINS, _MAX_CYCLES, _LEAST_POWER = 512, 120, 6.0
@@ -55,7 +55,7 @@ def _ridges(catalogue: Catalogue, structure: Structure, fit: Regression) -> list
 def _curved_parents(catalogue: Catalogue, structure: Structure, fit: Regression, factors: Floats) -> list[int]:
     """The parents that are offered curves: all of a few, or those that have one and those that would gain most."""
     parents = [parent for parent in catalogue.coordinates if catalogue.num_values(parent) > 2]
-    has_many_rows = len(fit.evidence.targets) > _MANY_ROWS and factors.size
+    has_many_rows = len(fit.evidence.targets) > AMPLE_ROWS and factors.size
     if len(parents) <= _MAX_UNSCREENED and not has_many_rows:
         return parents
     best = np.zeros(fit.x.shape[1])

@@ -14,7 +14,7 @@ from .catalogue import Catalogue
 from .structure import Structure
 
 _SCANNED_ROWS = 10_000
-JITTER = 1e-12
+_JITTER = 1e-12
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,14 @@ class Evidence:
 
 def cholesky(gram: Floats, ridge: Floats) -> Floats:
     """The lower factor of gram + diag(ridge), with a jitter that grows as rounding error does. `gram` is used up."""
-    gram.flat[:: len(gram) + 1] += ridge + JITTER * gram.diagonal()
+    gram.flat[:: len(gram) + 1] += ridge + _JITTER * gram.diagonal()
     factor: Floats = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)[0]
     return factor
+
+
+def jittered(grams: Floats) -> Floats:
+    """Gram matrices (..., k, k) with the jitter that `cholesky` would give them."""
+    return grams * (1 + _JITTER * np.eye(grams.shape[-1]))
 
 
 def solve_lower(factor: Floats, right: Floats, transposed: bool = False) -> Floats:

@@ -151,11 +151,8 @@ class StructuredWarp:
                 outputs[block.name] = table if block.name in tabled else take(table, index)
         return outputs
 
-    def assemble(self, location: Tensor, outputs: dict[str, Tensor], index: Tensor | None = None) -> NoiseMap:
-        """The map (n, k) with log s = level + log link(scale) + drift + detail, from the blocks' outputs.
-
-        A spline whose outputs are tabled is built once for each line of them, and `index` picks among those.
-        """
+    def assemble(self, location: Tensor, outputs: dict[str, Tensor]) -> NoiseMap:
+        """The map (n, k) with log s = level + log link(scale) + drift + detail, from the blocks' outputs."""
         log_scale = outputs[LEVEL]
         if SCALE in outputs:
             log_scale = log_scale + _log_link(outputs[SCALE], outputs[LINK]) + outputs[BEYOND] + outputs.get(DETAIL, 0)
@@ -167,17 +164,20 @@ class StructuredWarp:
             if VARYING_SHAPE in self.parts:
                 log_widths = log_widths + torch.cat([outputs[mode] for mode in MODES], -1) @ self.shape_modes
             shape = self._shape(log_widths)
-        outer, shape = (
-            replace(own, rows=index) if own and own.derivatives.dim() == 2 else own for own in (outer, shape)
-        )
         return NoiseMap(
             location, log_scale[..., 0], outer, shape, drift=outputs[BEYOND][..., 0] if BEYOND in outputs else None
         )
 
     def noise_map(self, x: Tensor, location: Tensor, weights: Tensor, index: Tensor) -> NoiseMap:
+        """Where draws repeat, a spline that ignores the parents is built once for each of the weights."""
         splines = (OUTER, HEAPS) if VARYING_SHAPE in self.parts else (OUTER, HEAPS, SHAPE)
         tabled = splines if index.numel() > len(weights) else ()
-        return self.assemble(location, self.outputs(self.activations(x), weights, index, tabled), index)
+        noise_map = self.assemble(location, self.outputs(self.activations(x), weights, index, tabled))
+        outer, shape = (
+            replace(own, rows=index) if own and name in tabled else own
+            for name, own in ((OUTER, noise_map.outer), (SHAPE, noise_map.shape))
+        )
+        return replace(noise_map, outer=outer, shape=shape)
 
     def _outer(self, log_slopes: Tensor) -> Spline:
         knots, steps, middle = self.target_knots, self.target_knots.diff(), len(self.target_knots) // 2
