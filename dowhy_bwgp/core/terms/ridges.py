@@ -44,7 +44,7 @@ def new_ridges(catalogue: Catalogue, fit: Regression) -> list[Term]:
         x = fit.x.numpy()
         values = [own.mask * _curve(own.family, x[:, own.parents] @ own.weights + own.shift)[0] for own in guesses]
         if (gains := fit.gains(np.array(values).T)).max() > _LEAST_GAIN:
-            terms.append(_term(_refined(guesses[int(gains.argmax())], fit)))
+            terms.append(_term(*_refined(guesses[int(gains.argmax())], fit)))
     return terms
 
 
@@ -56,7 +56,7 @@ def better_ridges(term: Term, rest: Regression) -> list[Term]:
     rivals = [ridge]
     if ridge.family in (Family.SOFTPLUS, Family.SQUARE):
         rivals.append(replace(ridge, family=Family.GROWTH, weights=ridge.weights / 2))
-    return [_term(_refined(rival, rest)) for rival in rivals]
+    return [_term(*_refined(rival, rest)) for rival in rivals]
 
 
 def _sloped(catalogue: Catalogue, fit: Regression, flag: int, leaders: list[int]) -> Term:
@@ -88,8 +88,8 @@ def _guesses(catalogue: Catalogue, fit: Regression, leaders: list[int], flags: l
     return guesses
 
 
-def _refined(ridge: _Ridge, fit: Regression) -> _Ridge:
-    """Least squares in the weights and the shift, with all else projected out (Kaufman 1975)."""
+def _refined(ridge: _Ridge, fit: Regression) -> tuple[_Ridge, Floats]:
+    """Least squares in the weights and the shift, with all else projected out (Kaufman 1975), and their precision."""
     x = np.column_stack([fit.x.numpy()[:, ridge.parents], np.ones(len(ridge.mask))])
     targets, penalty = fit.unexplained(fit.targets[:, None])[:, 0], np.diag(1 / np.append(_spreads(ridge.weights), 3.0))
 
@@ -105,18 +105,19 @@ def _refined(ridge: _Ridge, fit: Regression) -> _Ridge:
         residuals = np.append(columns @ sizes - targets, penalty @ point)
         return residuals, np.vstack([tangents - columns @ (inverse @ tangents), penalty])
 
-    point = least_squares(
+    solution = least_squares(
         lambda point: linearised(point)[0],
         np.append(ridge.weights, ridge.shift),
         lambda point: linearised(point)[1],
         ftol=1e-3,
         max_nfev=_MAX_STEPS,
-    ).x
+    )
+    point, tangents = solution.x, solution.jac[: len(targets), :-1]
     shift = -(x[ridge.mask > 0, :-1] @ point[:-1]).max() if ridge.family == Family.GROWTH else point[-1]
-    return _Ridge(ridge.family, ridge.parents, point[:-1], float(shift), ridge.side, ridge.mask)
+    return _Ridge(ridge.family, ridge.parents, point[:-1], float(shift), ridge.side, ridge.mask), tangents.T @ tangents
 
 
-def _term(ridge: _Ridge) -> Term:
+def _term(ridge: _Ridge, precision: Floats) -> Term:
     """The curve, with its derivative in each weight. Those carry the doubt about the direction, and its cost."""
     axis, spreads = Axis(tuple(ridge.parents), tuple(ridge.weights.tolist())), _spreads(ridge.weights)
     curve, rising = Factor(ridge.family, axis, 1.0, ridge.shift), Factor(Family.SIGMOID, axis, 1.0, ridge.shift)
@@ -134,8 +135,20 @@ def _term(ridge: _Ridge) -> Term:
     # The weights have a Laplace prior. This is its density, over that which the derivatives' normal prior has at zero.
     scale = np.abs(ridge.weights).mean() + 1e-6
     log_mass = float((np.log(spreads / scale * math.sqrt(math.pi / 2)) - 1).sum()) - math.log(4) * bool(ridge.side)
+    log_mass -= _discount(precision * spreads * spreads[:, None])
     products = tuple(product + ridge.side for product in sizes)
     return Term(RIDGES, (FORMS[ridge.family],), products, tuple(sizes.values()), log_mass)
+
+
+def _discount(precision: Floats) -> float:
+    """The nats that a ridge would save on its direction, given the rows' precision in units of the weights' prior.
+
+    The derivatives should be as large as the curve. But the direction is fitted already, so the sampler can pick an
+    amplitude k times smaller: that costs k²/2 once, and saves up to log k on every weight.
+    """
+    ratios, factors = np.linalg.eigvalsh(precision).clip(min=0), np.geomspace(1, 8, 13)
+    savings = 0.5 * (np.log1p(ratios) - np.log1p(ratios / factors[:, None] ** 2)).sum(1)
+    return float((savings + np.log(factors) - (factors**2 - 1) / 2).max())
 
 
 def _spreads(weights: Floats) -> Floats:
