@@ -171,7 +171,7 @@ def _expansion(
     data: Observations, dictionary: Dictionary, warp: StructuredWarp, draws: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     """The gradient and curvature of the log likelihood, on average over the draws, which come in mirrored pairs."""
-    pairs = min(max(8000 // len(data), 1), len(draws) // 2)
+    pairs = min(max(4000 // len(data), 1), len(draws) // 2)
     gradient, curvature = draws.new_zeros(draws.shape[1]), draws.new_zeros(draws.shape[1], draws.shape[1])
     for rows in row_chunks(len(data), dictionary.size // 8):
         some = data[rows]

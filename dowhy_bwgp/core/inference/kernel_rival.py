@@ -20,6 +20,8 @@ from .warp_fit import WarpFit, stand_ins
 # No one row decides the comparison.
 _WORST_SCORE = -20.0
 _ROWS_PER_PARENT = 50
+# In nats: what the best of many interactions may gain on noise alone.
+_BY_CHANCE = 6.0
 
 
 def leaves_structure(fit: WarpFit, data: Observations) -> bool:
@@ -38,8 +40,11 @@ def is_plainly_additive(fit: WarpFit, data: Observations) -> bool:
     """Whether rows that are enough to show an interaction have shown none."""
     prior = fit.start.prior
     assert isinstance(prior, TermPrior)
-    has_enough_rows = len(data) >= _ROWS_PER_PARENT * data.num_varying
-    return has_enough_rows and all(len(term.site) == 1 for term in prior.structure.terms)
+    if len(data) < _ROWS_PER_PARENT * data.num_varying:
+        return False
+    products = prior.structure.variances(prior.catalogue.lines)
+    is_joint = [len({parent for factor in own for parent in factor.axis.parents}) > 1 for own in products]
+    return fit.approximation.log_bayes_factor(torch.tensor(is_joint).nonzero()[:, 0]) < _BY_CHANCE
 
 
 def log_odds_of_terms(terms: WarpFit, kernel: WarpFit, data: Observations) -> float:

@@ -52,6 +52,15 @@ class Approximation:
         log_ratio = 0.5 * (standard.square() - ((weights - self.prior.mean) / spread).square()).sum(1)
         return design.log_likelihood(weights) + log_ratio + (self.root.diagonal() / spread).log().sum()
 
+    def log_bayes_factor(self, positions: Tensor) -> float:
+        """How much less likely these weights are to be all zero than a priori (the Savage-Dickey ratio)."""
+        spread = self.prior.spread[positions]
+        root = self.root[positions] / spread[:, None]
+        factor = torch.linalg.cholesky(root @ root.T + 1e-12 * torch.eye(len(positions)))
+        offsets = (self.mean - self.prior.mean)[positions] / spread
+        distances = torch.linalg.solve_triangular(factor, offsets[:, None], upper=False)
+        return float(0.5 * distances.square().sum() + factor.diagonal().log().sum())
+
 
 def ascend(
     design: DesignMatrix, mean: Tensor, prior: WeightPrior, max_steps: int, generator: torch.Generator

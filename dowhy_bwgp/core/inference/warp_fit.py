@@ -51,17 +51,12 @@ class WarpFit:
     trace: list[float]
 
     def evident_parts(self) -> set[str]:
-        """The parts whose weights are far less likely to be zero than a priori (the Savage-Dickey ratio)."""
-        approximation, evident = self.approximation, set()
+        """The parts of the warp that the rows call for."""
+        evident = set()
         for part in self.warp.parts:
             spans = (self.warp.slices[block.name] for block in self.warp.blocks if block.part == part)
             own = self.basis.size + torch.cat([torch.arange(span.start, span.stop) for span in spans])
-            spread = approximation.prior.spread[own]
-            root = approximation.root[own] / spread[:, None]
-            factor = torch.linalg.cholesky(root @ root.T + 1e-12 * torch.eye(len(own)))
-            offsets = (approximation.mean - approximation.prior.mean)[own] / spread
-            distances = torch.linalg.solve_triangular(factor, offsets[:, None], upper=False)
-            if 0.5 * distances.square().sum() + factor.diagonal().log().sum() > _EVIDENT:
+            if self.approximation.log_bayes_factor(own) > _EVIDENT:
                 evident.add(part)
         return evident | ({SHAPE} if VARYING_SHAPE in evident else set())
 
