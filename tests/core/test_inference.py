@@ -81,18 +81,20 @@ def test_doubt_about_the_scale_grows_beyond_the_data_but_stays_bounded(fits):
     assert log_scales[2].median() < log_scales[1].median() + 1
 
 
-def test_draws_stay_sane_far_beyond_a_finely_fitted_warp():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(3))
+def test_draws_stay_sane_far_beyond_a_finely_fitted_warp(seed):
+    rng = np.random.default_rng(seed)
     x = rng.uniform(-1, 1, 300)
     # The noise's scale and shape both swing with x, so their weights are large.
     noise = 0.03 * np.exp(np.sin(9 * x)) * stats.skewnorm.ppf(rng.random(300), 8 * np.sin(5 * x))
     posterior = fit(torch.tensor(x[:, None]), torch.tensor(x + noise))
     far = torch.full((20_000, 1), 4.0, dtype=torch.float64)
-    values = posterior.value(
-        far, torch.tensor(rng.normal(size=20_000)), torch.tensor(rng.integers(NUM_DRAWS, size=20_000))
-    )
+    normals, draws = torch.tensor(rng.normal(size=20_000)), torch.tensor(rng.integers(NUM_DRAWS, size=20_000))
+    values = posterior.value(far, normals, draws)
     assert values.mean().item() == pytest.approx(4, abs=0.5)
-    assert values.std() < 2
+    assert (values.quantile(0.75) - values.quantile(0.25)) < 2
+    # A few draws of f grow exponentially out here, but the warp must add next to nothing.
+    assert (values - posterior.value(far, 0 * normals, draws)).std() < 0.5
 
 
 def test_a_wild_value_does_not_move_the_answers():

@@ -97,7 +97,8 @@ def ascend(
         mean = mean + direction * min(rate, _MAX_LOG_STEP / _largest_log_change(design, direction))
         prior, freedom = _update_spreads(mean, root, prior)
         gains.append(0.5 * float(force @ direction))
-        calm = calm + 1 if step > 2 and rate * gains[-1] < 0.15 else 0
+        # The gradient's noise alone promises a gain, which grows with the number of weights.
+        calm = calm + 1 if step > 1 and rate * gains[-1] < 0.1 + len(mean) / 400 else 0
         if calm == 2:
             break
     root = inverse_root(curvature + torch.diag(prior.spread**-2))

@@ -216,7 +216,8 @@ def _loosened(term: Term) -> Term:
     line, rising = shape._replace(family=Family.LINE), shape._replace(family=Family.SIGMOID)
     falling = Factor(Family.SIGMOID, shape.axis, -shape.rate, -shape.shift)
     derivatives: dict[int, dict[Product, float]] = {
-        Family.GROWTH: {(shape, line): 0.25},
+        # This line levels off, or else the derivative would far outrun the shape beyond the data.
+        Family.GROWTH: {(shape, shape._replace(family=Family.HERMITE)): 0.25},
         Family.SOFTPLUS: {(rising,): 0.5},
         Family.SIGMOID: {(rising, falling): 0.5, (rising, falling, line): 0.3},
     }
