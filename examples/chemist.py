@@ -38,7 +38,7 @@ model = gcm.InvertibleStructuralCausalModel(nx.DiGraph(causes).reverse())
 recipes = al.make_candidates({"temperature": (40, 110), "hours": (1, 4), "pH": (4, 9)}, steps=8, together=True)
 campaign = al.Campaign(model, None, recipes, goal=al.Maximize("yield"), budget=16)
 print(campaign)
-for _ in range(7):
+for _ in range(10):
     run_next(campaign)
 
 # A decimal point slips. The warning names the experiment.

@@ -160,10 +160,10 @@ def test_the_nhefs_example_agrees_with_the_textbook(script, tmp_path, monkeypatc
 
 def test_the_chemist_finds_the_best_recipe_despite_a_slip(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.warns(UserWarning, match="Experiment 8 has a surprising 'yield'"):
+    with pytest.warns(UserWarning, match="Experiment 11 has a surprising 'yield'"):
         example = script("chemist")
     campaign = example.campaign
-    assert (campaign.failures.index.tolist(), campaign.spent) == ([9], 16)
+    assert (campaign.failures.index.tolist(), campaign.spent) == ([12], 16)
     # The best recipe gives 86, and the median one 56.
     assert np.mean([example.run_in_the_lab(campaign.best().intervention[0])["yield"] for _ in range(20)]) > 80
 

@@ -98,7 +98,7 @@ def ascend(
         prior, freedom = _update_spreads(mean, root, prior)
         gains.append(0.5 * float(force @ direction))
         # The gradient's noise alone promises a gain, which grows with the number of weights.
-        calm = calm + 1 if step > 1 and rate * gains[-1] < 0.1 + len(mean) / 400 else 0
+        calm = calm + 1 if step > 1 and rate * gains[-1] < 0.1 + len(mean) / (400 * pairs) else 0
         if calm == 2:
             break
     root = inverse_root(curvature + torch.diag(prior.spread**-2))
