@@ -174,12 +174,13 @@ class Campaign:
 
         Each has its ``intervention``, the goal's expected value as a ``mean`` from ``lower`` to ``upper``, and the
         ``probability_best``. Under bounds it also has a ``probability_feasible``, which counts in the order.
+        Candidates at which runs are no longer expected to give an outcome are left out.
         """
         self._check_lent()
         if not isinstance(self.goal, Maximize | Minimize):
             raise ValueError(f"best() needs a goal of Maximize or Minimize, but `campaign.goal` is {self.goal}.")
-        objective = self._fitted().objective
-        assert isinstance(objective, Regret)
+        if not isinstance(objective := (progress := self._fitted()).objective, Regret):
+            raise RuntimeError(f"No setting leads yet, and the campaign is filling the space: {progress.wait()}.")
         table = objective.table(check_probability("level", level))
         if "probability_feasible" in table and not table["probability_feasible"].any():
             warnings.warn(
@@ -197,7 +198,7 @@ class Campaign:
     @_all_or_nothing
     def cancel(self, intervention: Mapping[Any, Any]) -> None:
         """Forget a running experiment."""
-        checked = InterventionReader(self.causal_model)(intervention)
+        checked = InterventionReader(self.causal_model)(intervention, allow_new_labels=True)
         ledger, cancelled = self._ledger.without_pending(checked)
         if cancelled is None:
             raise ValueError(f"{checked} is not pending. The pending experiments are {self.pending}.")
@@ -367,8 +368,8 @@ class Campaign:
         """The steps of `history` that gave no rows, or rows that lack an outcome.
 
         Each has its ``intervention``, ``rows``, ``failed_rows`` and ``cost``, and the nodes left ``untaught`` by those
-        rows because their own value or a parent's is missing. Only nodes that carry risk count, and
-        under a goal only its node's own value.
+        rows because their own value or a parent's is missing. Only nodes that carry risk count, or under a goal
+        its own nodes and their causes.
         """
         return self._progress.failures.table()
 
@@ -387,7 +388,7 @@ class Campaign:
     @property
     def pending(self) -> list[tuple[Intervention, int]]:
         """The experiments that are running, with their numbers of rows."""
-        return [(dict(experiment.intervention), experiment.rows) for experiment in self._ledger.pending]
+        return [(shown(self._model, [own.intervention])[0], own.rows) for own in self._ledger.pending]
 
     @property
     def spent(self) -> float:
@@ -415,7 +416,7 @@ class Campaign:
         progress, budget = self._progress, "" if self._budget is None else f" of {self._budget:g}"
         ledger, goal = progress.ledger, "" if self.goal is None else f"{self.goal}, "
         failed = f"{num_failed} with failed rows, " if (num_failed := len(progress.failures.table())) else ""
-        waiting = f", filling the space: {progress.wait()}" if progress.lacking else ""
+        waiting = f", filling the space: {progress.wait()}" if progress.lacking or progress.is_flat else ""
         return (
             f"Campaign({goal}{len(ledger.data)} rows, {len(ledger.entries)} experiment(s) recorded, {failed}"
             f"{len(ledger.pending)} pending, {ledger.spent:g}{budget} spent{waiting})"
@@ -501,7 +502,7 @@ class Campaign:
         entries, ledger = new_entries(progress, results, costs)
         news = likely_slips(progress, entries)
         self._progress = progress.noting(ledger).after(entries)
-        return news + self._progress.failures.news(entries, self._price_list.offered)
+        return news + self._progress.failures.news(entries, self._price_list.offered) + self._progress.stalls(entries)
 
     @_all_or_nothing
     def _correct(

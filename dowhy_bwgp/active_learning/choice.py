@@ -200,10 +200,12 @@ def objective_of(
     offered: Sequence[Experiment],
     yardstick: Callable[[], Yardstick],
     effort: Effort,
+    knobs: Sequence[Hashable] = (),
+    unworkable: Sequence[Experiment] = (),
 ) -> Objective:
-    """Return a goal's objective under the present fit. Only the default goal needs a yardstick."""
+    """Return a goal's objective under the present fit. Each takes those of the arguments that it needs."""
     if goal is None:
         return MechanismRisk(causal_model, yardstick(), effort)
     if isinstance(goal, LearnEffect):
-        return EffectVariance(causal_model, goal, effort)
-    return Regret(causal_model, goal, offered, effort)
+        return EffectVariance(causal_model, goal, offered, effort, knobs)
+    return Regret(causal_model, goal, offered, effort, unworkable)

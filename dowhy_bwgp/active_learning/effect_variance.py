@@ -1,5 +1,6 @@
 """The objective of `LearnEffect`: the posterior variance of one average effect."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 from scipy.special import ndtri
 
-from dowhy_bwgp.active_learning.candidates import Experiment
+from dowhy_bwgp.active_learning.candidates import Experiment, distinct_interventions
 from dowhy_bwgp.active_learning.goals import LearnEffect
 from dowhy_bwgp.active_learning.objective import Effort, Forecast, Gains
 from dowhy_bwgp.active_learning.risk.beliefs import ENSEMBLE, Belief
@@ -19,12 +20,14 @@ from dowhy_bwgp.active_learning.risk.sampling import SampledForecast
 from dowhy_bwgp.active_learning.simulation import uncertain_causes
 from dowhy_bwgp.arrays import Draws, Floats, Values
 from dowhy_bwgp.core import CENTRAL
+from dowhy_bwgp.graph.copying import copy_model
 from dowhy_bwgp.graph.estimates import median_and_ends
-from dowhy_bwgp.graph.interventions import InterventionReader
-from dowhy_bwgp.graph.nodes import empirical_root
+from dowhy_bwgp.graph.interventions import InterventionReader, values_of
+from dowhy_bwgp.graph.nodes import column_of, empirical_root
 from dowhy_bwgp.graph.population import Population
 from dowhy_bwgp.graph.tasks import seeded
 from dowhy_bwgp.hashing import mix
+from dowhy_bwgp.mechanisms.root import RootDistribution
 
 _TWINS = 64
 
@@ -42,10 +45,19 @@ class _Root(NamedTuple):
 class EffectVariance:
     """Each node is varied alone, with the others at their centres, which tells its part of the variance.
 
-    See `Objective` and `LearntFunctions` for the methods.
+    The `knobs` are roots with no distribution of their own. They take the values on offer, which have no sampling
+    error. See `Objective` and `LearntFunctions` for the methods.
     """
 
-    def __init__(self, causal_model: ProbabilisticCausalModel, goal: LearnEffect, effort: Effort) -> None:
+    def __init__(
+        self,
+        causal_model: ProbabilisticCausalModel,
+        goal: LearnEffect,
+        offered: Sequence[Experiment],
+        effort: Effort,
+        knobs: Collection[Hashable] = (),
+    ) -> None:
+        causal_model = _with_offered_values(causal_model, knobs, offered)
         self.model, self.effort, self._target = causal_model, effort, goal.target_node
         read = InterventionReader(causal_model, pd.RangeIndex(_TWINS))
         self._arms = read(goal.interventions_alternative), read(goal.interventions_reference)
@@ -58,7 +70,8 @@ class EffectVariance:
         self._roots = {
             node: _Root(float((self._effects(centres, [node]) - self._central).var()), float(root.weights.sum()))
             for node in filter(nx.ancestors(causal_model.graph, self._target).__contains__, causal_model.graph)
-            if not all(node in arm and not callable(arm[node]) for arm in self._arms)
+            if node not in knobs
+            and not all(node in arm and not callable(arm[node]) for arm in self._arms)
             and (root := empirical_root(causal_model, node))
         }
         self.nodes, self.weights = [*self._parts, *self._roots], dict.fromkeys(self._parts, 1.0)
@@ -95,6 +108,20 @@ class EffectVariance:
         with seeded(seed):  # A function may be random.
             first, second = (population.expected(self._target, arm)[0, :, -1] for arm in self._arms)
         return np.asarray(first - second)
+
+
+def _with_offered_values(
+    causal_model: ProbabilisticCausalModel, knobs: Collection[Hashable], offered: Sequence[Experiment]
+) -> ProbabilisticCausalModel:
+    """A copy in which each of these roots is set as a random candidate would set it."""
+    model, quantiles = copy_model(causal_model), (np.arange(8) + 0.5) / 8
+    for node in knobs:
+        root = RootDistribution(column := column_of(model, node))
+        counts = Counter(own[node] for own in distinct_interventions(offered))
+        values = np.concatenate([values_of(column, setting, quantiles) for setting in counts])
+        root.fit(column.presented(values), weights=np.repeat([*counts.values()], len(quantiles)).astype(float))
+        model.set_causal_mechanism(node, root)
+    return model
 
 
 @dataclass

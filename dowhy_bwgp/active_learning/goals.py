@@ -8,6 +8,7 @@ from typing import Any
 import networkx as nx
 from dowhy.gcm import ProbabilisticCausalModel
 from joblib import wrap_non_picklable_objects
+from pandas.api.types import is_hashable, is_list_like
 
 from dowhy_bwgp.checks import check_amount, check_nodes, check_number, require_mapping, wrong_type
 from dowhy_bwgp.graph.tables import list_values
@@ -20,6 +21,8 @@ class _Optimize:
     subject_to: Mapping[Hashable, tuple[float | None, float | None]] | None = None
 
     def __post_init__(self) -> None:
+        if not is_hashable(self.node):
+            raise wrong_type("node", "one node's name", self.node)
         if self.subject_to is not None:
             require_mapping(self.subject_to, "subject_to", "from nodes to (low, high)")
             object.__setattr__(self, "subject_to", {node: _bounds(node, own) for node, own in self.subject_to.items()})
@@ -59,7 +62,10 @@ class LearnEffect:
     def __post_init__(self) -> None:
         for name in ("interventions_alternative", "interventions_reference"):
             require_mapping(getattr(self, name), name, "such as {'x': 1.0}")
-            object.__setattr__(self, name, dict(getattr(self, name)))
+            object.__setattr__(self, name, arm := dict(getattr(self, name)))
+            for node, value in arm.items():
+                if is_list_like(value):
+                    raise wrong_type(f"The value of {node!r} in {name}", "one value or a function", value)
         if self.width is not None:
             check_amount("width", self.width)
 

@@ -46,7 +46,10 @@ class _Sketch(NamedTuple):
 
 
 class Regret:
-    """E[the best allowed candidate's value - the recommended one's]. See `Objective` for the methods."""
+    """E[the best allowed candidate's value - the recommended one's]. See `Objective` for the methods.
+
+    A candidate that is `unworkable` cannot be the best, unless all are.
+    """
 
     def __init__(
         self,
@@ -54,6 +57,7 @@ class Regret:
         goal: Maximize | Minimize,
         offered: Sequence[Experiment],
         effort: Effort,
+        unworkable: Sequence[Experiment] = (),
     ) -> None:
         self.model, self.effort, self.nodes, self._goal = causal_model, effort, [goal.node], goal
         self._measured = uncertain_causes(causal_model, measured_nodes(goal))
@@ -65,12 +69,16 @@ class Regret:
         self._worst, self._span = 2 * low - high, high - low or 1.0
         self._usual_excess = rough.excess.mean(axis=(0, 1)) + 1e-100
         worths = self.worths(rough)
-        by_mean = np.argsort(-worths.mean(axis=1), kind="stable")
+        barred = {setting_key(own.intervention) for own in unworkable}
+        works = np.array([setting_key(own) not in barred for own in self.candidates])
+        contenders = np.flatnonzero(works | ~works.any())
+        by_mean = contenders[np.argsort(-worths[contenders].mean(axis=1), kind="stable")]
         gaps = worths - worths[by_mean[0]]
         self.promise = _improvement(gaps.mean(axis=1), gaps.std(axis=1))
         # The leader cannot improve on itself, but a run of it tells as much as one of its closest rival.
-        self.promise[by_mean[0]] = self.promise.max()
-        self.leaders = np.union1d(by_mean[:_NUM_LEADERS], np.argsort(-self.promise, kind="stable")[:_NUM_PROMISING])
+        self.promise[by_mean[0]] = self.promise[contenders].max()
+        by_promise = contenders[np.argsort(-self.promise[contenders], kind="stable")]
+        self.leaders = np.union1d(by_mean[:_NUM_LEADERS], by_promise[:_NUM_PROMISING])
         self.fine = self.sketch([self.candidates[index] for index in self.leaders])
 
     def sketch(self, interventions: Sequence[Intervention], count: int | None = None, twins: int = _TWINS) -> _Sketch:

@@ -40,6 +40,12 @@ def on_lines(population: Population, interventions: Sequence[Intervention], num_
     return settings
 
 
+def with_ancestors(causal_model: ProbabilisticCausalModel, nodes: Sequence[Hashable]) -> list[Hashable]:
+    """Return these nodes and all their causes, in the graph's order."""
+    relevant = set(nodes).union(*(nx.ancestors(causal_model.graph, node) for node in nodes))
+    return [node for node in causal_model.graph if node in relevant]
+
+
 def uncertain_causes(causal_model: ProbabilisticCausalModel, nodes: Sequence[Hashable]) -> list[Hashable]:
     """Return those of a goal's nodes and their ancestors that have a posterior. Each of its own needs a number."""
     for node in nodes:
@@ -54,9 +60,7 @@ def uncertain_causes(causal_model: ProbabilisticCausalModel, nodes: Sequence[Has
                 "one you mean, give it as a column of booleans.",
                 stacklevel=2,
             )
-    graph = causal_model.graph
-    relevant = set(nodes).union(*(nx.ancestors(graph, node) for node in nodes))
-    if not (causes := [node for node in graph if node in relevant and has_posterior(causal_model, node)]):
+    if not (causes := [node for node in with_ancestors(causal_model, nodes) if has_posterior(causal_model, node)]):
         raise ValueError(
             f"There is nothing to learn: neither {nodes[0]!r} nor any ancestor has a posterior. Only this package's "
             "mechanisms have one; `dowhy_bwgp.assign_causal_mechanisms` assigns them."

@@ -168,6 +168,7 @@ class Column:
             f"{listing(self.levels or (), limit=12)}. Use one of those, or assign and fit the mechanisms on rows that "
             "include it."
             + (" If it is not a closed scale, declare it 'count' or 'continuous' with `kinds`." * self.is_numeric)
+            + (" An ordered categorical must list it among its categories." * (self.kind == "ordinal"))
         )
 
     def _positions(self, values: Values) -> Floats:

@@ -175,7 +175,7 @@ def read_groups(by: Any, data: pd.DataFrame) -> tuple[Indices, pd.Index | None]:
             raise KeyError(by)
         grouped = data.groupby(keys, dropna=False, observed=True)
         sizes = grouped.size()
-    except (KeyError, ValueError, TypeError, AssertionError) as error:
+    except (KeyError, ValueError, TypeError, AttributeError, AssertionError) as error:
         advice = " Pass observed_data to group by other columns." * (data.index.name == TRAINING_ROW)
         raise ValueError(
             f"by needs columns of observed_data ({list(data.columns)}), or a Series or array with a value for each of "

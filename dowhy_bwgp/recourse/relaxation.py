@@ -29,14 +29,16 @@ def actions_past_limits(
     """Try ``count`` actions that ignore the limits, and return a few that work and keep every limit that they can."""
     wide = _widened(space, limits, leaves_data)
     allowed, beyond = Proposer(space, rng), Proposer(wide, rng)
-    # Each is an allowed action, or none, with one node set freely; or else it is free in all of them.
-    kind = rng.choice(4, (count, 1))
+    # Each is an allowed action, or none, with one node set freely; or else it is free in all, or at a corner.
+    kind = rng.choice(5, (count, 1))
     actions = np.where(kind == 0, np.nan, np.where(kind == 1, closest, allowed.anywhere(count)))
     freed = rng.permutation(np.resize(wide.usable, count))[:, None] == np.arange(len(space.fact))
     free = beyond.anywhere(count)
     if leaves_data:
         free = wide.stretch(free, beyond.sizes(count, 0.5 / FARTHEST, 1.0)[:, 0])
     actions = np.where(kind == 3, free, np.where(freed & ~np.isnan(free), free, actions))
+    corners = np.where(rng.random(actions.shape) < 0.5, wide.lower, wide.upper)
+    actions = np.where((kind == 4) & np.isin(np.arange(len(space.fact)), wide.usable), corners, actions)
     actions = wide.prune(actions, rng)
     actions = actions[_breaches(space, actions).any(axis=1)]
     actions = actions[(yield from _work(actions, draws))]

@@ -75,8 +75,8 @@ def on_graph(query):
 GROWTH = {
     "Fit one node: rows": (tasks.fit_node, 1000),
     "Fit 1,000 rows: parents": (partial(tasks.fit_node, 1000), 4),
-    "Fit 250 rows: nodes": (tasks.fit_graph, 5),
-    "Load and first use: nodes": (tasks.load, 2),
+    "Fit 250 rows: nodes": (tasks.fit_copies, 5),
+    "Load and first use: nodes": (tasks.load, 5),
     "`gcm.draw_samples`: rows": (on_graph(lambda model, facts: gcm.draw_samples(model, len(facts))), 100_000),
     "`gcm.interventional_samples`: rows": (
         on_graph(lambda model, facts: gcm.interventional_samples(model, tasks.SHIFT, facts)),

@@ -5,7 +5,9 @@ from functools import partial
 
 import effects
 import harness
+import networkx as nx
 import numpy as np
+import pandas as pd
 import torch
 from accuracy_cases import NORMAL, one_mechanism
 from dowhy import gcm
@@ -64,8 +66,16 @@ def fitted(scm, num_rows=1000, build=harness.fitted_model):
     return build(scm.graph, rows(scm, num_rows))
 
 
-def fit_graph(num_nodes, num_rows=250, build=harness.fitted_model):
+def fit_graph(num_nodes, num_rows, build=harness.fitted_model):
     return partial(build, (scm := graph_scm(num_nodes)).graph, rows(scm, num_rows))
+
+
+def fit_copies(num_nodes):
+    """Unconnected graphs of five nodes, so that each node is as hard at every size."""
+    scm, copies = graph_scm(5), range(num_nodes // 5)
+    graph = nx.union_all([scm.graph] * len(copies), rename=[f"{copy}_" for copy in copies])
+    data = pd.concat([rows(scm, 250, seed=copy).add_prefix(f"{copy}_") for copy in copies], axis=1)
+    return partial(harness.fitted_model, graph, data)
 
 
 def fit_node(num_rows, num_parents=4):
@@ -160,7 +170,7 @@ def campaign_step(num_runs, goal):
 
 def load(num_nodes):
     """Open a stored model, and take a first answer from it."""
-    stored = pickle.dumps(fitted(graph_scm(num_nodes), 250))
+    stored = pickle.dumps(fit_copies(num_nodes)())
     return lambda: gcm.draw_samples(pickle.loads(stored), 100)
 
 

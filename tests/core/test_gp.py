@@ -177,3 +177,21 @@ def test_a_kernel_of_the_parents_acts_on_all_of_each_ones_features():
     assert (spec.linear > 0).tolist() == [False, False, False, True, False]
     with pytest.raises(ValueError, match=r"active_dims=\[2, 0\], but there are 2 parent"):
         kernel_on_features(kernel_to_plain(kernel), [0, 0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        kernels.RFFKernel(20, num_dims=2),
+        kernels.SpectralDeltaKernel(num_dims=2),
+        kernels.RBFKernel(
+            ard_num_dims=2, lengthscale_prior=priors.MultivariateNormalPrior(torch.ones(2), torch.eye(2))
+        ),
+        kernels.RBFKernel(ard_num_dims=2, lengthscale_prior=priors.NormalPrior(torch.ones(2), 1, transform=torch.log)),
+    ],
+)
+def test_a_kernel_that_cannot_be_spread_over_a_labels_columns_says_so(kernel):
+    plain = kernel_to_plain(kernel)
+    assert kernel_from_plain(kernel_on_features(plain, [0, 1]))(torch.ones(3, 2).double()).shape == (3, 3)
+    with pytest.raises(ValueError, match="a parent that holds labels takes a column for each label"):
+        kernel_on_features(plain, [0, 1, 1, 1])

@@ -180,3 +180,10 @@ def test_a_forest_names_the_limit_that_binds(find, scm):
 def test_a_rule_need_not_be_defined_past_the_limits(find):
     summary = find({"z": Actionable(lower=-1)}, classifier=lambda d: 0.1 * np.sqrt(d.z + 1)).summary()
     assert not summary.found[0] and "z is at the edge of the data" in summary.blocked_by[0]
+
+
+def test_two_limits_that_bind_together_are_named_under_a_yes_or_no_rule(find, scm):
+    facts = scm.sample(60, seed=0)[0].query("x < 0 and z < 0")
+    limits = dict.fromkeys("xz", Actionable(max_change=0.1))
+    result = find(limits, classifier=lambda d: (d.x > 1.8) & (d.z > 1.8), observed_data=facts)
+    assert set(result.summary().blocked_by) == {"x is at its upper limit; z is at its upper limit"}

@@ -14,8 +14,9 @@ from dowhy_bwgp.active_learning.records.ledger import Ledger
 from dowhy_bwgp.columns.column import is_number
 from dowhy_bwgp.graph.assignment import assign_causal_mechanisms
 from dowhy_bwgp.graph.fitting import fit_nodes, read_intervened
-from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.nodes import column_of, own_mechanism
 from dowhy_bwgp.graph.tables import node_index, read_frame, read_table
+from dowhy_bwgp.mechanisms.fitted_node import MIN_ROWS
 
 
 def choose_mechanisms(
@@ -66,24 +67,27 @@ def first_ledger(
     candidates: Sequence[Mapping[Any, Any]],
     n_jobs: int | None,
 ) -> Ledger:
-    """Give the nodes that lack one a mechanism, fit the rows at hand if there are any, and start the log with them."""
+    """Give the nodes that lack one a mechanism, fit the rows at hand if they are enough, and start the log."""
     graph = causal_model.graph
     validate_acyclic(graph)
-    table = (
-        pd.DataFrame(columns=node_index(graph).rename(None), dtype=float) if data is None else read_table(data, "data")
-    )
+    no_rows = pd.DataFrame(columns=node_index(graph).rename(None), dtype=float)
+    table = no_rows if data is None else read_table(data, "data")
     choose_mechanisms(causal_model, assigned, table, candidates)
     masks = read_intervened(causal_model, table, intervened)
-    if not len(table):
+    if is_too_short(causal_model, table):
         mark_unfitted(causal_model)
-        return Ledger(
-            pd.DataFrame(columns=node_index(graph).rename(None), dtype=float), np.zeros((0, len(graph)), dtype=bool)
-        )
-    # Only a fit tells the kinds of columns whose mechanisms were set by hand, so it comes before the candidates' check.
-    roots = [node for node in always_set_roots(causal_model, candidates) if masks[node].all()]
-    fit_nodes(causal_model, table, intervened, n_jobs, stand_ins=roots)
-    frame = read_frame(causal_model, table, argument="data", allow_missing=True).reset_index(drop=True)
-    return Ledger(frame, np.column_stack([masks[node] for node in frame]))
+    else:
+        # Only a fit tells the kinds of columns whose mechanisms were set by hand, so it comes before any other check.
+        roots = [node for node in always_set_roots(causal_model, candidates) if masks[node].all()]
+        fit_nodes(causal_model, table, intervened, n_jobs, stand_ins=roots)
+    frame = read_frame(causal_model, table, argument="data", allow_missing=True) if len(table) else no_rows
+    return Ledger(frame.reset_index(drop=True), np.column_stack([masks[node] for node in frame]))
+
+
+def is_too_short(causal_model: ProbabilisticCausalModel, first: pd.DataFrame) -> bool:
+    """Whether a campaign that starts from these rows must fill the space before it can fit."""
+    mechanisms = (own_mechanism(causal_model, node) for node in causal_model.graph)
+    return len(first) < (MIN_ROWS if any(own and own.learns_prior for own in mechanisms) else 1)
 
 
 def mark_unfitted(causal_model: ProbabilisticCausalModel) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from dowhy_bwgp.active_learning.records.assignment import choose_mechanisms
 from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger
 from dowhy_bwgp.active_learning.records.progress import Progress
 from dowhy_bwgp.active_learning.records.rows import read_rows
@@ -76,6 +75,6 @@ def _read(
         # A node's first values tell whether it holds numbers, labels or dates.
         first = rows[[node for node in data if node in rows and data[node].isna().all()]]
         known = pd.concat([presented(model, data).dropna(axis=1, how="all"), first], ignore_index=True)
-        choose_mechanisms(model, terms.assigned, known, terms.price_list.candidates)
+        progress.assign(known, terms.price_list.candidates)
     intervention = InterventionReader(model)(given, allow_new_labels=True)
     return intervention, *read_rows(model, intervention, rows, progress.tolerances())

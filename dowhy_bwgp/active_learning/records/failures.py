@@ -12,7 +12,7 @@ from dowhy_bwgp.active_learning.candidates import Experiment, setting_key
 from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger
 from dowhy_bwgp.active_learning.records.zones import Controls, success_chances
 from dowhy_bwgp.arrays import Flags, Floats
-from dowhy_bwgp.graph.interventions import Intervention
+from dowhy_bwgp.graph.interventions import Intervention, shown
 from dowhy_bwgp.graph.nodes import column_of, holds_objects
 
 # The gain where nothing could ever be measured stays huge, and would outbid the rest at any chance above zero.
@@ -25,11 +25,17 @@ _OBSERVED_RUNS, _OBSERVED_ROWS = 2.0, 32
 
 @dataclass(frozen=True)
 class Failures:
-    """A ledger's failures. ``needs`` gives, for each node that counts, the cells that a row must hold."""
+    """A ledger's failures.
+
+    Attributes:
+        needs: For each node that counts, the cells that a row must hold.
+        is_joint: Whether a row is only worth having if it serves all of those nodes.
+    """
 
     causal_model: ProbabilisticCausalModel
     ledger: Ledger
     needs: Mapping[Hashable, Sequence[Hashable]]
+    is_joint: bool = False
 
     @property
     def nodes(self) -> list[Hashable]:
@@ -44,15 +50,37 @@ class Failures:
                 untaught = [node for node, column in zip(self.needs, lost.T, strict=True) if column.any()]
                 experiment, size = entry.experiment, len(entry.data)
                 failed = lost[:size].any(axis=1).sum()
-                lines[entry.step] = dict(experiment.intervention), size, failed, experiment.cost, untaught
+                (setting,) = shown(self.causal_model, [experiment.intervention])
+                lines[entry.step] = setting, size, failed, experiment.cost, untaught
         columns = ["intervention", "rows", "failed_rows", "cost", "untaught"]
         return pd.DataFrame(list(lines.values()), index=pd.Index(list(lines), dtype=int, name="step"), columns=columns)
 
     def chances(self, experiments: Sequence[Experiment]) -> Floats:
         """Return the (experiments, nodes) chance that a row holds what the node needs, or NaN where it is set.
 
-        It is 1 for a node that has never failed, and 0 where the campaign has given up.
+        It is 1 for a node that has never failed, and 0 where the campaign has given up. If joint, there is one column.
         """
+        chances = self._by_node(experiments)
+        return np.fmin.reduce(chances, axis=1, keepdims=True) if self.is_joint else chances
+
+    def news(self, entries: Sequence[Entry], experiments: Sequence[Experiment]) -> list[str]:
+        """Say which of these entries have failed rows, and how many of the experiments have been given up."""
+        table = replace(self, ledger=replace(self.ledger, entries=tuple(entries))).table()
+        news = [
+            f"Experiment {step}, {line.intervention}, failed in {line.failed_rows} of {line.rows} row(s): for missing "
+            f"values they teach nothing about {', '.join(map(repr, line.untaught))}."
+            for step, line in zip(table.index, table.itertuples(), strict=True)
+            if line.rows
+        ]
+        if not news:
+            return []
+        given_up = sum(map(all_given_up, self.chances(experiments)))
+        return [
+            f"{' '.join(news)} Suggestions keep away from where runs fail, and have given up on {given_up} of "
+            f"{len(experiments)} candidates. See `campaign.failures`."
+        ]
+
+    def _by_node(self, experiments: Sequence[Experiment]) -> Floats:
         interventions = [experiment.intervention for experiment in experiments]
         chances = np.array([[np.nan if node in setting else 1.0 for node in self.needs] for setting in interventions])
         first_lost = self._lost(self.ledger.first, self.ledger.first_set)
@@ -79,23 +107,6 @@ class Failures:
                 hopeless = {key for key, (wins, failures, _) in counts.items() if not wins and failures >= _TRIES}
                 chances[:, column] *= [setting_key(setting) not in hopeless for setting in interventions]
         return np.where(chances < _GIVE_UP_BELOW, 0.0, chances)
-
-    def news(self, entries: Sequence[Entry], experiments: Sequence[Experiment]) -> list[str]:
-        """Say which of these entries have failed rows, and how many of the experiments have been given up."""
-        table = replace(self, ledger=replace(self.ledger, entries=tuple(entries))).table()
-        news = [
-            f"Experiment {step}, {line.intervention}, failed in {line.failed_rows} of {line.rows} row(s): for missing "
-            f"values they teach nothing about {', '.join(map(repr, line.untaught))}."
-            for step, line in zip(table.index, table.itertuples(), strict=True)
-            if line.rows
-        ]
-        if not news:
-            return []
-        given_up = sum(map(all_given_up, self.chances(experiments)))
-        return [
-            f"{' '.join(news)} Suggestions keep away from where runs fail, and have given up on {given_up} of "
-            f"{len(experiments)} candidates. See `campaign.failures`."
-        ]
 
     def _lost(self, data: pd.DataFrame, was_set: Flags, unmeasured: Sequence[Hashable] = ()) -> Flags:
         """(rows, nodes): where a node was left alone, but a cell that it needs came back empty."""

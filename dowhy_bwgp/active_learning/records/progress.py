@@ -3,29 +3,37 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import compress, groupby, takewhile
 from typing import Any
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
 
-from dowhy_bwgp.active_learning.candidates import read_candidates
+from dowhy_bwgp.active_learning.candidates import Experiment, read_candidates
 from dowhy_bwgp.active_learning.choice import ExperimentChoice, objective_of
 from dowhy_bwgp.active_learning.goals import arms_of, measured_nodes
 from dowhy_bwgp.active_learning.objective import Objective
-from dowhy_bwgp.active_learning.records.assignment import always_set_roots, choose_mechanisms, mark_unfitted
+from dowhy_bwgp.active_learning.records.assignment import (
+    always_set_roots,
+    choose_mechanisms,
+    is_too_short,
+    mark_unfitted,
+)
 from dowhy_bwgp.active_learning.records.failures import Failures
 from dowhy_bwgp.active_learning.records.ledger import Entry, Ledger
 from dowhy_bwgp.active_learning.records.rows import read_tolerances, score_rows
 from dowhy_bwgp.active_learning.records.stored_model import fingerprint
 from dowhy_bwgp.active_learning.records.terms import PriceList, Terms
 from dowhy_bwgp.active_learning.risk.yardstick import Yardstick, check_measure, make_yardstick
+from dowhy_bwgp.active_learning.simulation import with_ancestors
 from dowhy_bwgp.active_learning.space_filling import SpaceFilling
 from dowhy_bwgp.arrays import Flags
+from dowhy_bwgp.columns.column import listing
 from dowhy_bwgp.columns.kinds import widened
 from dowhy_bwgp.graph.copying import copy_model
 from dowhy_bwgp.graph.fitting import fit_nodes, training_rows
@@ -33,9 +41,8 @@ from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
 from dowhy_bwgp.graph.nodes import column_of
 from dowhy_bwgp.graph.tables import presented
 from dowhy_bwgp.graph.tasks import progress, seeded
+from dowhy_bwgp.mechanisms.fitted_node import MIN_ROWS
 from dowhy_bwgp.mechanisms.root import RootDistribution
-
-_FEWEST_ROWS = 5
 
 
 class Progress:
@@ -58,7 +65,7 @@ class Progress:
         """Fit every node afresh, or only those that the new rows teach, each from its present fit."""
         model, ledger, taught = self.model, self.ledger, None
         table = presented(model, ledger.data)
-        is_new = choose_mechanisms(model, self.terms.assigned, table, self.terms.price_list.candidates)
+        is_new = self.assign(table, self.terms.price_list.candidates)
         if self.lacking:
             mark_unfitted(model)
             return self
@@ -92,7 +99,7 @@ class Progress:
         entries = self.ledger.entries
         kept = tuple(takewhile(lambda own: own.figures is not None, entries))
         if self.lacking:
-            return replace(self.ledger, entries=tuple(replace(own, figures={}) for own in entries))
+            return self.ledger
         batches = [list(own) for _, own in groupby(entries[len(kept) :], lambda own: own.batch)]
         with seeded(self.terms.effort.seed), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They were given when the rows were recorded.
@@ -114,10 +121,15 @@ class Progress:
     ) -> "Progress":
         """The same rows with other candidates."""
         model = self.model
-        is_new = choose_mechanisms(model, self.terms.assigned, presented(model, self.ledger.data), candidates)
+        is_new = self.assign(presented(model, self.ledger.data), candidates)
         terms = replace(self.terms, price_list=price(read_candidates(model, candidates)), yardstick=None)
         later = Progress(model, terms, self.ledger, self.fingerprint)
         return later.fitted() if is_new or later.stand_ins != self.stand_ins else later
+
+    def assign(self, rows: pd.DataFrame, candidates: Sequence[Mapping[Any, Any]]) -> bool:
+        """`choose_mechanisms`, which must also know the labels that running experiments have set."""
+        settings = [*candidates, *(own.intervention for own in self.ledger.pending)]
+        return choose_mechanisms(self.model, self.terms.assigned, rows, settings)
 
     def check(self) -> None:
         """Refuse terms that cannot be served, now and not when rows come in."""
@@ -138,9 +150,24 @@ class Progress:
         return read_tolerances(self.model, self.terms.tolerance, self.ledger.first, self.terms.price_list.candidates)
 
     def wait(self) -> str:
-        """What the first fit is waiting for, in words."""
+        """What the filling of the space is waiting for, in words."""
+        if not self.lacking and self.terms.goal is not None:
+            return f"{measured_nodes(self.terms.goal)[0]!r} has shown only one value"
         node, count = max(self.lacking.items(), key=lambda pair: pair[1])
         return f"{node!r} needs {count} more row(s) that leave it alone, and hold it and its parents"
+
+    def stalls(self, entries: Sequence[Entry]) -> list[str]:
+        """Say if these entries, which have been learnt, left out columns without which the campaign gets nowhere."""
+        if not (omitted := listing(dict.fromkeys(node for own in entries for node in own.unmeasured))):
+            return []
+        start, graph = len(self.ledger.data) - sum(len(own.data) for own in entries), self.model.graph
+        taught = {node for node, rows in self._usable.items() if rows[start:].any() and graph.in_degree(node)}
+        if any(node not in taught and len(self.ledger.data) >= self._needed[node] for node in self.lacking):
+            return [
+                f"The rows have no column for {omitted}, and there is no fit yet: {self.wait()}. If a node is never "
+                "measured, start a campaign on a graph without it."
+            ]
+        return [] if taught else [f"The rows have no column for {omitted}, so they teach nothing. They are recorded."]
 
     def choice(self) -> ExperimentChoice:
         """The choice of the next experiments."""
@@ -149,7 +176,7 @@ class Progress:
 
     @cached_property
     def lacking(self) -> dict[Hashable, int]:
-        """For a campaign that began with no rows, how many more each node needs before the first fit."""
+        """For a campaign that began with too few rows, how many more each node needs before the first fit."""
         counts = {node: needed - int(self._usable[node].sum()) for node, needed in self._needed.items()}
         return {node: count for node, count in counts.items() if count > 0}
 
@@ -171,13 +198,14 @@ class Progress:
 
     @cached_property
     def objective(self) -> Objective:
-        """The goal's, or until there is a fit, that of filling the space."""
+        """The goal's, or until the rows can guide it, that of filling the space."""
         terms, entries = self.terms, self.ledger.entries
-        if self.lacking:
+        if self.lacking or self.is_flat:
             tried = [own.experiment.intervention for own in entries]
             return SpaceFilling(terms.price_list.offered, tried, self.failures.nodes)
         effort = replace(terms.effort, seed=(terms.effort.seed + len(entries)) % 2**31)
-        return objective_of(self.model, terms.goal, terms.price_list.offered, lambda: self.yardstick, effort)
+        arguments = self.model, terms.goal, terms.price_list.offered, lambda: self.yardstick, effort
+        return objective_of(*arguments, self.stand_ins, self._unworkable())
 
     @cached_property
     def standing(self) -> dict[str, float]:
@@ -191,12 +219,29 @@ class Progress:
 
     @property
     def failures(self) -> Failures:
-        """Under a goal a run fails if it lacks the goal's node, and otherwise if it cannot teach one that has risk."""
-        graph = self.model.graph
-        if (goal := self.terms.goal) is not None:
-            return Failures(self.model, self.ledger, {node: [node] for node in measured_nodes(goal)[:1]})
-        nodes = filter(graph.in_degree, graph) if self.lacking else self.yardstick.weights
-        return Failures(self.model, self.ledger, {node: [node, *graph.predecessors(node)] for node in nodes})
+        """A run fails if it cannot teach a node that has risk, or that the goal depends on."""
+        graph, goal = self.model.graph, self.terms.goal
+        nodes: Iterable[Hashable]
+        if goal is not None:
+            nodes = filter(graph.in_degree, with_ancestors(self.model, measured_nodes(goal)))
+        else:
+            nodes = filter(graph.in_degree, graph) if self.lacking else self.yardstick.weights
+        needs = {node: [node, *graph.predecessors(node)] for node in nodes}
+        return Failures(self.model, self.ledger, needs, is_joint=goal is not None)
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether the goal's node has shown one value only. A fit would be sure that it can show no other."""
+        goal = self.terms.goal
+        return goal is not None and self.ledger.data[measured_nodes(goal)[0]].nunique() < 2
+
+    def _unworkable(self) -> list[Experiment]:
+        """Under a goal, the experiments that are not expected to give its node any value at all."""
+        goal, offered = self.terms.goal, self.terms.price_list.offered
+        if goal is None:
+            return []
+        node = measured_nodes(goal)[0]
+        return list(compress(offered, Failures(self.model, self.ledger, {node: [node]}).chances(offered)[:, 0] == 0))
 
     @cached_property
     def _usable(self) -> dict[Hashable, Flags]:
@@ -212,6 +257,6 @@ class Progress:
         graph = self.model.graph
         roots = {node for node in graph if not graph.in_degree(node)}
         return {
-            node: 1 if node in roots else max(_FEWEST_ROWS, len(roots & nx.ancestors(graph, node)) + 2)
-            for node in (() if len(self.ledger.first) else graph)
+            node: 1 if node in roots else max(MIN_ROWS, len(roots & nx.ancestors(graph, node)) + 2)
+            for node in (graph if is_too_short(self.model, self.ledger.first) else ())
         }

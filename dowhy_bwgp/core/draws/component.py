@@ -99,7 +99,7 @@ class Component:
         terms = self.terms(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
         first, second, weight = split_draws(draws)
         second = self.beside(second, first)
-        if len(draws) == 1:
+        if len(draws) == 1 and len(x) > 1:
             weights = self.first_halves[first[0]] + weight.T * self.deviations[second[0]]
             return self.noise_map(x, project(terms, weights, torch.arange(len(weights))[None]), first)
         location = project(terms, self.first_halves, first) + weight * project(terms, self.deviations, second)
@@ -128,9 +128,13 @@ class Component:
 
     def regressions(self, terms: Tensor) -> tuple[Tensor, Tensor]:
         """The same variances, and (n, groups, m) the weights of δ's regression on δ(x), on each group's own terms."""
-        whitened = self.function.roots @ self.in_groups(terms)
-        variances = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
-        return variances[:, 0].T, (self.function.roots.mT @ whitened).div_(variances).permute(2, 0, 1)
+        covariances = self._covariances @ (own := self.in_groups(terms))
+        variances = (covariances * own).sum(1, keepdim=True).clamp_(min=0)
+        return variances[:, 0].T, covariances.div_(variances.where(variances > 0, torch.inf)).permute(2, 0, 1)
+
+    @cached_property
+    def _covariances(self) -> Tensor:
+        return self.function.roots.mT @ self.function.roots
 
     @cached_property
     def _distinct_means(self) -> Tensor:

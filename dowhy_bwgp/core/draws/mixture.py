@@ -79,6 +79,14 @@ class Mixture:
         The parents are (n, d), or (n, 1 or k, d). The draws and the values broadcast to (n, k).
         """
         x = x[:, 0] if x.shape[1:-1] == (1,) else x
+        if (
+            len(x) > 1
+            and x.dim() == 2
+            and all(own.shape == (len(x), 1) for own in (draws, *values))
+            and (x == x[0]).all()
+        ):
+            # DoWhy samples at one point by repeating it.
+            return self.read(read, x[:1], draws.T, *(own.T for own in values), outputs=outputs).transpose(0, 1)
         count = max(*x.shape[1:-1], *(part.shape[1] for part in (draws, *values)), 1)
 
         def read_part(part: Component, x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:

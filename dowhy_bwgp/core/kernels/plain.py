@@ -105,6 +105,11 @@ def kernel_on_features(plain: PlainKernel, owners: Sequence[int]) -> PlainKernel
     size = options.get("ard_num_dims") or 1
     if size not in (1, max(visible) + 1):
         raise ValueError(f"The kernel has ard_num_dims={size}, but acts on {max(visible) + 1} parent(s).")
+    if len(visible) > max(visible) + 1 and (part := _part_over_all_parents(plain, size)):
+        raise ValueError(
+            f"The {plain['name']} has {part} with one place for each parent, but a parent that holds labels takes a "
+            "column for each label. Give that parent a kernel of its own, through active_dims."
+        )
     # A spectral mixture cannot share its values between columns, so each gets a copy.
     if size > 1 or "mixture_means" in parameters:
         options["ard_num_dims"] = len(visible)
@@ -158,6 +163,16 @@ def _other_priors(kernel: kernels.Kernel, parameters: dict[str, Any]) -> dict[st
             is_usual = target in parameters and Hyperparameter(kernel, target).prior is prior
             others[name] = cloudpickle.dumps((prior, target if is_usual else closure))
     return others
+
+
+def _part_over_all_parents(plain: PlainKernel, size: int) -> str | None:
+    """What, in words, has no meaning for more columns than there are parents."""
+    if plain["name"] == "SpectralDeltaKernel" or "randn_weights" in plain.get("buffers", {}):
+        return "frequencies"
+    is_joint = any(own.get("prior", [""])[0] == "MultivariateNormalPrior" for own in plain["parameters"].values())
+    others = (pickle.loads(kept)[0] for kept in plain.get("other_priors", {}).values())
+    is_sized = any((*own.batch_shape, *own.event_shape)[-1:] == (size,) for own in others)
+    return "a prior" if size > 1 and (is_joint or is_sized) else None
 
 
 def _spread(stored: dict[str, Any], size: int, sources: list[int]) -> dict[str, Any]:
