@@ -43,7 +43,7 @@ class Conditioned:
         """The target for facts `rows` (m,) at parents (m, 1 or k, d) and noise (m, k), under the first k draws."""
         if x.shape[1] == 1:
             values = map_rows(
-                self._at_shared, self.mixture.numbers_per_row(noise.shape[1]), self.units.x(x[:, 0]), rows, noise
+                self._at_shared, self.mixture.numbers_per_row(noise.shape[1]) // 2, self.units.x(x[:, 0]), rows, noise
             )
         else:
             width = max(component.function.width for component in self.mixture.components)
@@ -105,7 +105,7 @@ def condition(
     warps, results = first.repeat(len(x), 1), x.new_empty(2, len(x), len(draws))
     regressions = tuple(x.new_empty(len(x), *part.function.columns.shape) for part in mixture.components)
     has_warps = any(len(component.warp_weights) > 1 for component in mixture.components)
-    for rows in row_chunks(len(x), mixture.numbers_per_row(max(len(draws), _LEAST_POOL))):
+    for rows in row_chunks(len(x), mixture.numbers_per_row(max(len(draws), _LEAST_POOL)) // 2):
         terms, variances = [part.terms(x[rows]) for part in mixture.components], []
         for part, own, kept in zip(mixture.components, terms, regressions, strict=True):
             variance, kept[rows] = part.regressions(own)
