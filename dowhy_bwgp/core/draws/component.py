@@ -102,6 +102,7 @@ class Component:
         if len(draws) == 1 and len(x) > 1:
             weights = self.first_halves[first[0]] + weight.T * self.deviations[second[0]]
             return self.noise_map(x, project(terms, weights, torch.arange(len(weights))[None]), first)
+        terms = terms.contiguous()
         location = project(terms, self.first_halves, first) + weight * project(terms, self.deviations, second)
         return self.noise_map(x, location, first)
 
