@@ -7,6 +7,8 @@ from scipy.special import ndtri_exp
 from torch import Tensor
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Gauss-Hermite nodes and weights, which are exact up to degree five.
+HERMITE_RULE = torch.tensor([[-(3**0.5), 0.0, 3**0.5], [1 / 6, 2 / 3, 1 / 6]], dtype=torch.float64)
 
 
 def log_normal_density(noise: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from .draws.mixture import Mixture
 from .draws.picking import pick_draws
 from .gaussian import GaussianPosterior
 from .kernels.function import KernelFunction
-from .normal import normal_quadrature
+from .normal import HERMITE_RULE, normal_quadrature
 from .observations import Units
 from .support import Support
 from .tensors import map_rows
@@ -122,16 +122,20 @@ class Posterior:
         draws: Tensor,
         record: Callable[[Tensor, Tensor], Tensor] | None = None,
         confounding: Confounding | None = None,
+        is_rough: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """E[y | x] and Var[y | x] under each of the draws (k,), both (n, k), by quadrature over u.
 
-        x is (n, d) or (n, 1 or k, d). With `record`, they are those of ``record(y, draws)``.
+        x is (n, d) or (n, 1 or k, d). With `record`, they are those of ``record(y, draws)``. If `is_rough`, normal
+        noise takes three nodes, which spares most of the work of a target's spline.
         """
         nodes, weights = normal_quadrature(noise_knots_of(DEFAULT_BINS))
 
         def read(noise_map: NoiseMap, draws: Tensor, *ends: Tensor) -> Tensor:
             if not (record or confounding):
-                mean, variance = noise_map.moments(nodes, weights)
+                mean, variance = noise_map.moments(
+                    *(HERMITE_RULE if is_rough and not noise_map.shape else (nodes, weights))
+                )
                 return torch.stack([self.units.restore(mean), variance * self.units.y_scale**2])
             noise = confounding.move(nodes[:, None, None], ends) if confounding else nodes[:, None, None]
             values = self.units.restore(noise_map.value(noise))

@@ -162,12 +162,15 @@ class PosteriorMechanism(InvertibleFunctionalCausalModel):
         """Take over the columns and the fit of a copy."""
         self._schema, self._fit = twin._schema, twin._fit
 
-    def moments(self, parents: ArrayLike, draws: ArrayLike) -> tuple[Floats, Floats]:
+    def moments(self, parents: ArrayLike, draws: ArrayLike, *, is_rough: bool = False) -> tuple[Floats, Floats]:
         """Return the target's mean and variance at n complete rows under K draws, each (n, K, C).
 
         C is 1, and levels count by their position. For unordered labels there is an indicator for each of C classes.
+        ``is_rough`` allows a coarser quadrature.
         """
-        return self._fitted.model.moments(self.encode_parents(parents), np.asarray(draws, dtype=np.int64))
+        return self._fitted.model.moments(
+            self.encode_parents(parents), np.asarray(draws, dtype=np.int64), None, is_rough
+        )
 
     def expectations(self, parents: Sequence[Values], draws: Draws, confounding: Confounding | None = None) -> Floats:
         """Return (m, K, 1) expected values, or for labels (m, K, levels) chances, at parents (m, 1 or K) each."""

@@ -114,7 +114,9 @@ class GumbelModel:
         parts = row_chunks(len(x), len(draws) * num_levels)
         return np.concatenate([self.rates(x[rows], draws[None]).mean(axis=1) for rows in parts])
 
-    def moments(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> tuple[Floats, Floats]:
+    def moments(
+        self, x: Tensor, draws: Draws, confounding: Confounding | None = None, is_rough: bool = False
+    ) -> tuple[Floats, Floats]:
         return (chances := self.chances(x, draws)), chances * (1 - chances)
 
     def chances(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> Floats:

@@ -157,7 +157,9 @@ class LatentModel:
         cumulative = [np.zeros(len(x)), *(self._cdf(x, np.full(len(x), cut)) for cut in cuts), np.ones(len(x))]
         return np.maximum(np.diff(np.column_stack(cumulative), axis=1), 0.0)
 
-    def moments(self, x: Tensor, draws: Draws, confounding: Confounding | None = None) -> tuple[Floats, Floats]:
+    def moments(
+        self, x: Tensor, draws: Draws, confounding: Confounding | None = None, is_rough: bool = False
+    ) -> tuple[Floats, Floats]:
         link, bank = self.link, torch.tensor(own_draws(self, draws))
         if link.has_levels:
             chances, positions = self.chances(x, draws, confounding), link.heaps[:, None]
@@ -174,7 +176,7 @@ class LatentModel:
             values = torch.from_numpy(link.observe(latent.numpy(), link.exemptions_in(draws.numpy()) | UNROUNDED))
             return values - values.clamp(lowest, top) if len(steps) else values
 
-        means, variances = self.posterior.moments(x, bank, None if link.only_rounds else smooth, confounding)
+        means, variances = self.posterior.moments(x, bank, None if link.only_rounds else smooth, confounding, is_rough)
         if len(steps):
             above = self.posterior.exceedances(x, bank, torch.from_numpy(link.interval(steps)[1]), confounding)
             taken, squares = (

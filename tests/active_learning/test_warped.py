@@ -122,3 +122,15 @@ def test_a_campaign_runs_on_a_frame_with_every_kind_of_node():
     assert campaign.risk().sum() < before.sum()
     assert (campaign.history["log_score"] < 0).all()
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(campaign)).suggest(), campaign.suggest())
+
+
+def test_the_rough_moments_of_planned_rows_are_close_to_those_of_samples():
+    gcm.util.general.set_random_seed(0)
+    x = np.random.normal(size=(100, 1))
+    mechanism = bwgp.BWGPMechanism()
+    mechanism.fit(x, np.exp(x[:, 0] + np.random.normal(0, 0.4, 100)))
+    assert "target spline" in repr(mechanism)
+    (mean,), (variance,) = mechanism.moments(np.array([[0.5]]), [0], is_rough=True)
+    samples = mechanism.at_draw(0).draw_samples(np.full((100_000, 1), 0.5))
+    assert mean.item() == pytest.approx(samples.mean(), rel=0.02)
+    assert variance.item() == pytest.approx(samples.var(), rel=0.2)

@@ -86,7 +86,11 @@ class Belief:
         inverse = inverse.reshape(parents[0].shape)
         table = np.column_stack(self._units([values.ravel()[first] for values in parents]))
         x = self._mechanism.encode_parents(table).numpy()
-        views = [] if self._ensemble is None else self._ensemble.view(*self._mechanism.moments(table, ENSEMBLE))
+        views = (
+            []
+            if self._ensemble is None
+            else self._ensemble.view(*self._mechanism.moments(table, ENSEMBLE, is_rough=True))
+        )
         views += [part.view(x) for part in self._kernel_parts]
         return [
             PlannedRows(features[inverse], unexplained[inverse] + noise[inverse] / repeats[:, None])
