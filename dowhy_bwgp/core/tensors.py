@@ -49,7 +49,7 @@ def project(features: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """``features[i] @ table[index[i, j]]``, for features (n, p) or (n, k, p), a table (t, p), an index (n or 1, k)."""
     if features.dim() == 3:
         return torch.linalg.vecdot(features, take(table, index))  # type: ignore[no-any-return]
-    if len(index) == 1 and len(features) > 1:
+    if len(index) == 1 and len(features) != 1:
         return features @ table[index[0]].T
     if 32 * index.shape[1] >= len(table):
         return (features @ table.T).gather(1, index)

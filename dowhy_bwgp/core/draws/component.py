@@ -99,7 +99,7 @@ class Component:
         terms = self.terms(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
         first, second, weight = split_draws(draws)
         second = self.beside(second, first)
-        if len(draws) == 1 and len(x) > 1:
+        if len(draws) == 1 and len(x) != 1:
             weights = self.first_halves[first[0]] + weight.T * self.deviations[second[0]]
             return self.noise_map(x, project(terms, weights, torch.arange(len(weights))[None]), first)
         terms = terms.contiguous()
