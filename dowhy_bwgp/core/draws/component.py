@@ -129,13 +129,10 @@ class Component:
 
     def regressions(self, terms: Tensor) -> tuple[Tensor, Tensor]:
         """The same variances, and (n, groups, m) the weights of δ's regression on δ(x), on each group's own terms."""
-        covariances = self._covariances @ (own := self.in_groups(terms))
-        variances = (covariances * own).sum(1, keepdim=True).clamp_(min=0)
-        return variances[:, 0].T, covariances.div_(variances.where(variances > 0, torch.inf)).permute(2, 0, 1)
-
-    @cached_property
-    def _covariances(self) -> Tensor:
-        return self.function.roots.mT @ self.function.roots
+        # One product with the covariances would be quicker, but loses the variance where there is almost no noise.
+        whitened = self.function.roots @ self.in_groups(terms)
+        variances = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
+        return variances[:, 0].T, (self.function.roots.mT @ whitened).div_(variances).permute(2, 0, 1)
 
     @cached_property
     def _distinct_means(self) -> Tensor:
