@@ -186,3 +186,11 @@ def test_convergence_is_that_of_the_natural_gradient_stage(fits, monkeypatch):
     # Steps this short leave the warp far from its optimum.
     monkeypatch.setattr(natural_gradient, "_MAX_LOG_STEP", 0.005)
     assert not fit(*sample(MECHANISMS["noise scale"], 250, seed=0)[:2]).converged
+
+
+def test_a_repeated_row_gets_the_answers_that_it_gets_among_others():
+    posterior = fit(*sample(MECHANISMS["noise scale"], 100, seed=0)[:2])
+    rng = np.random.default_rng(0)
+    x = posterior.x[[0] * 300 + [1]]
+    noise, draws = torch.tensor(rng.normal(size=301)), torch.tensor(rng.integers(NUM_DRAWS, size=301))
+    torch.testing.assert_close(posterior.value(x[:-1], noise[:-1], draws[:-1]), posterior.value(x, noise, draws)[:-1])

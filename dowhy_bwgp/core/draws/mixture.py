@@ -79,14 +79,6 @@ class Mixture:
         The parents are (n, d), or (n, 1 or k, d). The draws and the values broadcast to (n, k).
         """
         x = x[:, 0] if x.shape[1:-1] == (1,) else x
-        if (
-            len(x) > 1
-            and x.dim() == 2
-            and all(own.shape == (len(x), 1) for own in (draws, *values))
-            and (x == x[0]).all()
-        ):
-            # DoWhy samples at one point by repeating it.
-            return self.read(read, x[:1], draws.T, *(own.T for own in values), outputs=outputs).transpose(0, 1)
         count = max(*x.shape[1:-1], *(part.shape[1] for part in (draws, *values)), 1)
 
         def read_part(part: Component, x: Tensor, draws: Tensor, *values: Tensor) -> Tensor:
@@ -100,8 +92,14 @@ class Mixture:
                 own = parents, share.of(draws), *map(share.of, values)
                 return map_rows(partial(read_part, part), width // 2, *own).movedim(-1, 0)
 
+            is_column = x.dim() == 2 and all(own.shape == (len(x), 1) for own in (draws, *values))
+            if is_column and len(x) > 1 and (x == x[0]).all():
+                # DoWhy samples at one point by repeating it.
+                return chunk(x[:1], draws.T, *(own.T for own in values)).transpose(0, 1)
             draws = draws[:1] if (draws == draws[:1]).all() else draws
-            return self.combine(evaluate, split_draws(draws)[0], (outputs, len(x), count)).movedim(0, -1)
+            return self.combine(evaluate, split_draws(draws)[0], (outputs, len(x), max(count, draws.shape[1]))).movedim(
+                0, -1
+            )
 
         numbers_per_draw = max(part.warp.numbers_per_draw for part in self.components)
         return map_rows(chunk, outputs * count * numbers_per_draw // 2, x, draws, *values)
