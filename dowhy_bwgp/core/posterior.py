@@ -62,18 +62,18 @@ class Posterior:
         return self._read(_noise, x, self.units.y(y), draws)
 
     def pick_draws(self, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool = False) -> Tensor:
-        """A draw for each row from the posterior given that row, as a pure function of it and its uniforms (n, 3).
+        """(n, t) draws from the posterior given each row, as a pure function of it and its uniforms (n, 2 + t).
 
         Short draws lie below BANK_SIZE.
         """
-        first, second = (uniforms[:, 1:] * torch.tensor([BANK_SIZE, BANK_SIZE - 1])).long().unbind(1)
-        draws = first if short else first + BANK_SIZE * (1 + second)
+        first = (uniforms[:, 1 : -1 if short else 2] * BANK_SIZE).long()
+        draws = first if short else first + BANK_SIZE * (1 + (uniforms[:, 2:] * (BANK_SIZE - 1)).long())
         new = self._teaches(x, lower, upper)
         if new.any():
             draws[new] = map_rows(
                 lambda *rows: pick_draws(self.mixture, *rows, short=short),  # type: ignore[misc]
                 self.mixture.numbers_per_row(1) // 2,
-                *(part[new] for part in (*self._standardised(x, lower, upper), uniforms)),
+                *(part[new] for part in (*self._standardised(x, lower, upper), self._keys(x, lower, upper), uniforms)),
             )
         return draws
 

@@ -29,8 +29,10 @@ from dowhy_bwgp.mechanisms.noise import EXEMPT, EXEMPT_CENTRAL, LAYOUTS, LONG, S
 _TOLERANCE = 1e-7
 # A fact needs the long layout if fewer than this share of the probed draws could explain it.
 _PROBES, _ENOUGH = 32, 0.15
-# Whether a coarse residual lands within the tolerance is luck, so a near miss is tried again with another draw.
-_ATTEMPTS, _NEAR_MISS = (LONG,) * 8 + (SHORT,) + (EXEMPT,) * 4, 50
+# Whether a coarse residual lands within the tolerance is luck, often one in fifty. So a row that misses it tries many
+# draws at once, unless its errors show that the chance is below one in _LONGEST_ODDS.
+_ATTEMPTS = ((LONG, 1), *[(LONG, 32)] * 7, (SHORT, 1), (EXEMPT, 1), (SHORT, 32), (EXEMPT, 32))
+_LONGEST_ODDS = 2000
 # Abducted noise keeps this far from the ends of its interval, so that rounding in a parent cannot change the level.
 _MARGIN = 1e-3
 _EXACT_STEPS = 6
@@ -88,12 +90,13 @@ class LatentModel:
             tolerance = np.where(lower == upper, _TOLERANCE * self.posterior.units.y_scale, 0.0)
             is_exempt = exemptions > 0
             wanted = {LONG: self._wants_long(x, lower, upper) & ~is_exempt, SHORT: ~is_exempt, EXEMPT: is_exempt}
-            for attempt, layout in enumerate(_ATTEMPTS):
-                if len(rows := np.flatnonzero(pending & wanted[layout])):
-                    noise[rows] = self._pick_and_pack(layout, x[rows], numbers[rows], mix(keys[rows], attempt))
-                    error = np.abs(self.evaluate(x[rows], noise[rows]) - numbers[rows])
+            for attempt, (layout, tries) in enumerate(_ATTEMPTS):
+                left = np.flatnonzero(pending & wanted[layout])
+                for rows in (left[part] for part in row_chunks(len(left), tries * x.shape[1]) if len(left)):
+                    own_keys = mix(keys[rows], attempt)
+                    noise[rows], error = self._pick_and_pack(layout, tries, x[rows], numbers[rows], own_keys)
                     pending[rows] = ~(error <= tolerance[rows])
-                    wanted[layout][rows] &= error <= _NEAR_MISS * tolerance[rows]
+                    wanted[layout][rows] &= error * tries <= _LONGEST_ODDS * tolerance[rows]
         if len(rows := np.flatnonzero(pending)):
             draws, chance = np.full(len(rows), fixed), uniforms(keys[rows], 1)[:, 0]
             noise[rows] = pack_central(self._residuals(x[rows], numbers[rows], draws, chance), exemptions[rows])
@@ -225,11 +228,21 @@ class LatentModel:
             wanted[rows] = effective_draws.numpy() < _ENOUGH * _PROBES
         return wanted
 
-    def _pick_and_pack(self, layout: Layout, x: Tensor, numbers: Floats, keys: Keys) -> Floats:
-        chance = uniforms(keys, 4)
-        low, high, picks = map(torch.from_numpy, (*self.link.interval(numbers), chance[:, :3]))
-        draws = self.posterior.pick_draws(x, low, high, picks, short=layout is not LONG).numpy()
-        return layout.pack(self._residuals(x, numbers, draws, chance[:, 3]), draws, self.link.exemptions_of(numbers))
+    def _pick_and_pack(
+        self, layout: Layout, tries: int, x: Tensor, numbers: Floats, keys: Keys
+    ) -> tuple[Floats, Floats]:
+        """Return each row's noise, under the first of so many draws that gives it back, and the error that is left."""
+        chance = uniforms(keys, 3 + tries)
+        low, high, picks = map(torch.from_numpy, (*self.link.interval(numbers), chance[:, :-1]))
+        draws = self.posterior.pick_draws(x, low, high, picks, short=layout is not LONG).numpy().ravel()
+        x, numbers = x.repeat_interleave(tries, 0), numbers.repeat(tries)
+        residuals = self._residuals(x, numbers, draws, chance[:, -1].repeat(tries))
+        noise = layout.pack(residuals, draws, self.link.exemptions_of(numbers))
+        errors = np.abs(self.evaluate(x, noise) - numbers).reshape(-1, tries)
+        best = errors.clip(min=_TOLERANCE * self.posterior.units.y_scale).argmin(axis=1) + tries * np.arange(
+            len(errors)
+        )
+        return noise[best], errors.ravel()[best]
 
     def _noise(self, x: Tensor, latent: Floats, draws: Draws) -> Floats:
         return np.asarray(self.posterior.noise(x, torch.from_numpy(latent), torch.from_numpy(draws)).numpy())

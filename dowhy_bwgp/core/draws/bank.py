@@ -1,6 +1,6 @@
 """The numbering of posterior draws, and the fixed normal variates behind them.
 
-Draw ``first + BANK_SIZE * second`` has warp number ``first`` and the latent deviation (δ_first + δ_second) / √2.
+Draw ``first + BANK_SIZE * second`` has warp number ``first``, and both numbers give its deviation (δᵢ + δⱼ) / √2.
 Two numbers give a million draws from a small bank, enough to find one that fits an unlikely fact. When ``second``
 is zero, the deviation is δ_first alone, so a draw also fits in ten bits.
 """
@@ -21,13 +21,20 @@ CENTRAL = -1
 HALF = math.sqrt(0.5)
 
 
-def split_draws(draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The two rows of the bank's tables, and the weight of the second. Row BANK_SIZE is the centre."""
-    is_central = draws == CENTRAL
-    first = torch.where(is_central, BANK_SIZE, draws % BANK_SIZE)
-    is_single = is_central | (draws < BANK_SIZE)
-    second = torch.where(is_single, first, draws // BANK_SIZE)
-    return first, second, torch.full(draws.shape, HALF, dtype=DTYPE).masked_fill_(is_single, 1 - HALF)
+def first_numbers(draws: Tensor) -> Tensor:
+    """The numbers that give the draws' warps. Number BANK_SIZE is the centre."""
+    return torch.where(draws == CENTRAL, BANK_SIZE, draws % BANK_SIZE)
+
+
+def deviations_of(draws: Tensor, num_groups: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The numbers i and j of each draw's deviations, which their counterparts stand for, and the weight of δⱼ."""
+    first, second = first_numbers(draws), draws // BANK_SIZE
+    is_single = draws < BANK_SIZE
+    # δⱼ lies in the warp's group, whatever the group of `second`. That is thus free to move i on by some turns, so
+    # that a fact which only a few warps explain still has many deviations.
+    moved = (first + 2 * num_groups * groups_of(second, num_groups)) % BANK_SIZE
+    weight = torch.full(draws.shape, HALF, dtype=DTYPE).masked_fill_(is_single, 1 - HALF)
+    return torch.where(is_single, first, moved), torch.where(is_single, first, second), weight
 
 
 def groups_of(first: Tensor, count: int) -> Tensor:

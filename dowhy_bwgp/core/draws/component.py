@@ -13,7 +13,7 @@ from ..warps.network import NetworkWarp
 from ..warps.noise_map import NoiseMap
 from ..warps.structured import StructuredWarp
 from ..warps.tails import Tails
-from .bank import BANK_SIZE, HALF, balanced_normals, counterparts, groups_of, split_draws
+from .bank import BANK_SIZE, HALF, balanced_normals, counterparts, deviations_of, first_numbers, groups_of
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,9 @@ class Component:
         return bank
 
     @cached_property
-    def means(self) -> Tensor:
-        """(BANK_SIZE + 1, width) weights of each m."""
-        return self._distinct_means[self._warp_rows]
-
-    @cached_property
-    def first_halves(self) -> Tensor:
-        """(BANK_SIZE + 1, width) the part of f that a draw's first number fixes."""
-        return self.means + HALF * self.deviations
+    def short_draws(self) -> Tensor:
+        """(BANK_SIZE, width) the weights of f in each short draw."""
+        return self.weights(numbers := torch.arange(BANK_SIZE), numbers)
 
     def noise_map(self, x: Tensor, location: Tensor, first: Tensor) -> NoiseMap:
         """The layers at x (n, d) for the warps `first` (n or 1, k), around a location (n, k)."""
@@ -88,23 +83,27 @@ class Component:
 
     def deviation(self, terms: Tensor, draws: Tensor, first: Tensor) -> Tensor:
         """(n, k) δ = (δᵢ + δⱼ)/√2 at the rows' terms, for draws (n or 1, k) moved to the group of `first` (n, k)."""
-        own, second, weight = split_draws(draws)
+        own, second, weight = deviations_of(draws, len(self.function.columns))
         numbers = self.beside(torch.stack([own, second], 1), first[:, None]).flatten(1)
         # A mirrored pair needs one product, and a counterpart lies on the same side.
         left, right = project(terms, self._unmirrored, numbers >> 1).tensor_split(2, 1)
         return HALF * (1 - 2 * (own & 1)).double() * left + weight * (1 - 2 * (second & 1)) * right
 
+    def weights(self, draws: Tensor, first: Tensor) -> Tensor:
+        """(k, width) the weights of f, for draws (k,) moved to the warps `first` (k,)."""
+        own, second, weight = deviations_of(draws, len(self.function.columns))
+        weights = take(self._distinct_means, take(self._warp_rows, first))
+        weights.add_(take(self.deviations, self.beside(own, first)), alpha=HALF)
+        return weights.addcmul_(take(self.deviations, self.beside(second, first)), weight[:, None])
+
     def drawn_map(self, x: Tensor, draws: Tensor) -> NoiseMap:
         """The noise map at x (n, d) or (n, k, d) of whole draws (n or 1, k)."""
-        terms = self.terms(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
-        first, second, weight = split_draws(draws)
-        second = self.beside(second, first)
+        terms, first = self.terms(x.flatten(0, -2)).unflatten(0, x.shape[:-1]), first_numbers(draws)
         if len(draws) == 1 and len(x) != 1:
-            weights = self.first_halves[first[0]] + weight.T * self.deviations[second[0]]
+            weights = self.weights(draws[0], first[0])
             return self.noise_map(x, project(terms, weights, torch.arange(len(weights))[None]), first)
         terms = terms.contiguous()
-        location = project(terms, self.first_halves, first) + weight * project(terms, self.deviations, second)
-        return self.noise_map(x, location, first)
+        return self.noise_map(x, self.mean(terms, first) + self.deviation(terms, draws, first), first)
 
     def predictive_map(self, x: Tensor, first: Tensor) -> NoiseMap:
         """The layers of the warps `first`, with δ integrated out."""

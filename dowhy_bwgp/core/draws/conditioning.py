@@ -1,7 +1,7 @@
 """Posterior draws conditioned on facts whose parents are known."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -9,12 +9,12 @@ from torch import Tensor
 
 from dowhy_bwgp.arrays import row_chunks
 
-from ..normal import truncated_normal
 from ..observations import Units
 from ..tensors import DTYPE, bisect, map_rows
 from ..warps.noise_map import NoiseMap
 from ..warps.spline import cumulative
-from .bank import BANK_SIZE, HALF, spaced_warps, split_draws
+from .bank import BANK_SIZE, first_numbers, spaced_warps
+from .deviation import condition_deviation, log_evidence
 from .mixture import Mixture, Share
 
 _LEAST_POOL = 64
@@ -74,10 +74,8 @@ class Conditioned:
 
         def evaluate(share: Share) -> Tensor:
             component, parents, (facts, draws) = share.component, x.flatten(0, 1)[share.rows], pairs[share.rows].T
-            warps, (first, second, weight) = self.warps[facts, draws], split_draws(self.draws[draws])
-            weights, groups = component.means.index_select(0, warps), component.groups[warps]
-            weights.add_(component.deviations.index_select(0, component.beside(first, warps)), alpha=HALF)
-            weights.addcmul_(component.deviations.index_select(0, component.beside(second, warps)), weight[:, None])
+            warps = self.warps[facts, draws]
+            weights, groups = component.weights(self.draws[draws], warps), component.groups[warps]
             pulls = self.regressions[share.number][facts, groups].mul_(self.shifts[facts, draws, None])
             weights.scatter_add_(1, component.function.columns[groups], pulls)
             location = weights.mul_(component.terms(parents)).sum(1, keepdim=True)
@@ -99,7 +97,7 @@ def condition(
     positions: Tensor,
 ) -> Conditioned:
     """Condition the draws on standardised facts. A fact that is not new is in the posterior already."""
-    first = split_draws(draws)[0]
+    first = first_numbers(draws)
     # Shared by all facts, so that a draw stays the same model across them as far as they allow.
     coupling = torch.rand(2, len(draws), dtype=DTYPE, generator=torch.Generator().manual_seed(seed))
     warps, results = first.repeat(len(x), 1), x.new_empty(2, len(x), len(draws))
@@ -130,14 +128,13 @@ class _Facts:
     variances: list[Tensor]
 
     def scores(self, warps: Tensor, share: Share) -> Tensor:
-        noise_map, variance = self._layers(share.of(warps), share)
-        return noise_map.widened(variance).log_likelihood(self.lower, self.upper)
+        return log_evidence(*self._layers(share.of(warps), share), self.lower, self.upper)
 
     def conditioned(self, warps: Tensor, draws: Tensor, positions: Tensor, share: Share) -> Tensor:
         own = share.of(warps)
         deviation = share.component.deviation(self.terms[share.number][share.rows], share.of(draws), own)
         columns = map(share.of, (self.is_new, self.lower, self.upper, positions))
-        return _condition_latent(*self._layers(own, share), deviation, *columns)
+        return condition_deviation(*self._layers(own, share), deviation, *columns)
 
     def _layers(self, warps: Tensor, share: Share) -> tuple[NoiseMap, Tensor]:
         """The map around m, and the variance of δ."""
@@ -162,35 +159,3 @@ def _reweigh_warps(mixture: Mixture, facts: _Facts, coupling: Tensor, warps: Ten
     excess = cumulative((in_pool - evidence).expm1_().clamp_(min=0))
     rows, moved = (facts.is_new & (first != BANK_SIZE) & (coupling[0].log() >= own - evidence)).nonzero().T
     warps[rows, moved] = pool[bisect(excess, rows, coupling[1, moved] * excess[rows, -1])]
-
-
-def _condition_latent(
-    noise_map: NoiseMap,
-    variance: Tensor,
-    deviation: Tensor,
-    is_new: Tensor,
-    lower: Tensor,
-    upper: Tensor,
-    positions: Tensor,
-) -> Tensor:
-    """(2, n, k) the change in δ(fact) that carries its prior to its posterior, and the noise that is then left.
-
-    With v the variance of δ, σ² the predictive variance, z the fact's score and c = v/σ², the change is
-    c σ z + (√(1 - c) - 1) δ, the square-root update of Whitaker and Hamill (2002). It is exact for normal noise. For
-    other shapes z is the normal score, so that an outlier which the noise explains does not drag f along.
-    """
-    predictive = noise_map.widened(variance)
-    y = lower
-    if (lower != upper).any():
-        inside = predictive.value(truncated_normal(predictive.noise(lower)[0], predictive.noise(upper)[0], positions))
-        y = torch.where(lower == upper, lower, inside.clamp(lower, upper))
-    spread = predictive.log_scale.exp()
-    share = (variance / spread.square()).clamp(max=1) * is_new
-    pull = torch.lerp(predictive.noise(y)[0], predictive.residual(y)[0], share.expand_as(deviation))
-    shift = share * spread * pull + ((1 - share).sqrt() - 1) * deviation
-    conditioned = replace(noise_map, location=noise_map.location + deviation + shift)
-    noise = conditioned.noise(y)[0]
-    if (lower != upper).any():
-        redrawn = truncated_normal(conditioned.noise(lower)[0], conditioned.noise(upper)[0], positions)
-        noise = torch.where(is_new | (lower == upper), noise, redrawn)
-    return torch.stack([shift, noise])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..kernels.function import KernelFunction
 from ..tensors import DTYPE, map_rows, take
-from .bank import BANK_SIZE, NUM_WARPS, split_draws
+from .bank import BANK_SIZE, NUM_WARPS, first_numbers
 from .component import Component
 
 
@@ -97,7 +97,7 @@ class Mixture:
                 # DoWhy samples at one point by repeating it.
                 return chunk(x[:1], draws.T, *(own.T for own in values)).transpose(0, 1)
             draws = draws[:1] if (draws == draws[:1]).all() else draws
-            return self.combine(evaluate, split_draws(draws)[0], (outputs, len(x), max(count, draws.shape[1]))).movedim(
+            return self.combine(evaluate, first_numbers(draws), (outputs, len(x), max(count, draws.shape[1]))).movedim(
                 0, -1
             )
 

@@ -5,9 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..tensors import map_rows, project
+from dowhy_bwgp.arrays import distinct_rows
+
+from ..tensors import bisect, map_rows, project
+from ..warps.spline import cumulative
 from .bank import BANK_SIZE, HALF
 from .component import Component
+from .deviation import log_evidence
 from .mixture import Mixture, Share
 
 # Most rows fit most draws, so a few candidates do. A row moves on to more while its effective sample size is below
@@ -17,59 +21,69 @@ _ROUNDS = ((16, 11.0), (128, 32.0), (BANK_SIZE, 0.0))
 Score = Callable[[Tensor, Tensor], Tensor]
 
 
-def pick_draws(mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool) -> Tensor:
-    """(n,) a draw i + BANK_SIZE · j for each row, with chance p(y | i) p(j | i, y), from uniforms (n, 3)."""
+def pick_draws(
+    mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, keys: Tensor, uniforms: Tensor, short: bool
+) -> Tensor:
+    """(n, t) draws i + BANK_SIZE · j, each with chance p(y | i) p(j | i, y), from uniforms (n, 2 + t).
+
+    A row's long draws share their i. Rows with equal keys are copies of one fact.
+    """
     terms = [component.terms(x) for component in mixture.components]
     variances = [] if short else list(map(Component.deviation_variances, mixture.components, terms))
 
     def score_first(facts: Tensor, candidates: Tensor) -> Tensor:
         def evaluate(share: Share) -> Tensor:
             component, rows, own = share.component, facts[share.rows], share.of(candidates)
-            own_terms = terms[share.number][rows]
-            location = project(own_terms, component.first_halves, own)
+            own_terms, ends = terms[share.number][rows], (lower[rows, None], upper[rows, None])
             if short:
-                location += (1 - HALF) * project(own_terms, component.deviations, own)
-            noise_map = component.noise_map(x[rows], location, own)
-            if not short:
-                noise_map = noise_map.widened(component.by_group(variances[share.number][rows], own) / 2)
-            return noise_map.log_likelihood(lower[rows, None], upper[rows, None])
+                return component.noise_map(x[rows], project(own_terms, component.short_draws, own), own).log_likelihood(
+                    *ends
+                )
+            location, variance = component.mean(own_terms, own), component.by_group(variances[share.number][rows], own)
+            if len(component.function.columns) == 1:
+                # With a single group, the first number fixes one half of δ.
+                location, variance = location + HALF * project(own_terms, component.deviations, own), variance / 2
+            return log_evidence(component.noise_map(x[rows], location, own), variance, *ends)
 
         return mixture.combine(evaluate, candidates, (len(facts), candidates.shape[1]))
 
     def score_second(facts: Tensor, candidates: Tensor) -> Tensor:
         def evaluate(share: Share) -> Tensor:
             component, rows = share.component, facts[share.rows]
-            own_terms, own = terms[share.number][rows], first[rows, None]
-            shifts = project(own_terms, component.deviations, component.beside(share.of(candidates), own))
-            location = project(own_terms, component.first_halves, own) + HALF * shifts
+            own_terms, own = terms[share.number][rows], first[rows]
+            draws = own + BANK_SIZE * share.of(candidates)
+            location = component.mean(own_terms, own) + component.deviation(own_terms, draws, own)
             return component.noise_map(x[rows], location, own).log_likelihood(lower[rows, None], upper[rows, None])
 
-        scores = mixture.combine(evaluate, first[facts, None], (len(facts), candidates.shape[1]))
+        scores = mixture.combine(evaluate, first[facts], (len(facts), candidates.shape[1]))
         # A second number of zero marks a short draw.
         return scores.masked_fill_(candidates == 0, -torch.inf)
 
-    first = _pick(mixture, score_first, uniforms[:, 0], uniforms[:, 1])
     if short:
-        return first
-    return first + BANK_SIZE * _pick(mixture, score_second, (uniforms[:, 0] * BANK_SIZE).frac(), uniforms[:, 2])
+        return _pick(mixture, score_first, keys, uniforms[:, 0], uniforms[:, 1:-1])
+    first = _pick(mixture, score_first, keys, uniforms[:, 0], uniforms[:, 1:2])
+    offsets = (uniforms[:, 0] * BANK_SIZE).frac()
+    return first + BANK_SIZE * _pick(mixture, score_second, keys * BANK_SIZE + first[:, 0], offsets, uniforms[:, 2:])
 
 
-def _pick(mixture: Mixture, score: Score, offsets: Tensor, uniforms: Tensor) -> Tensor:
-    """Sample by importance among evenly spaced candidates, which start at a random offset."""
-    picks = torch.empty(len(uniforms), dtype=torch.long)
+def _pick(mixture: Mixture, score: Score, keys: Tensor, offsets: Tensor, uniforms: Tensor) -> Tensor:
+    """Sample by importance among evenly spaced candidates, which start at a random offset. Equal keys score alike."""
+    picks = torch.empty(uniforms.shape, dtype=torch.long)
     pending = torch.arange(len(uniforms))
     for count, enough in _ROUNDS:
+        if not len(pending):
+            break
+        stride = BANK_SIZE // count
+        starts = (offsets[pending] * stride).long().clamp(max=stride - 1)
+        distinct, copies = map(torch.from_numpy, distinct_rows([keys[pending].numpy(), starts.numpy()]))
+        steps = stride * torch.arange(count)[None]
 
-        def attempt(rows: Tensor, count: int = count, enough: float = enough) -> Tensor:
-            stride = BANK_SIZE // count
-            candidates = stride * torch.arange(count)[None]
-            if stride > 1:
-                candidates = candidates + (offsets[rows, None] * stride).long().clamp(max=stride - 1)
-            weights = score(rows, candidates).nan_to_num(nan=-1e300, neginf=-1e300).softmax(1)
-            column = (weights.cumsum(1) <= uniforms[rows, None]).sum(1, keepdim=True).clamp(max=count - 1)
-            picks[rows] = candidates.expand(len(rows), -1).gather(1, column)[:, 0]
-            return weights.square().sum(1) * enough > 1
+        def weigh(rows: Tensor, starts: Tensor, steps: Tensor = steps) -> Tensor:
+            candidates = steps + starts[:, None] if steps.shape[1] < BANK_SIZE else steps
+            return score(rows, candidates).nan_to_num(nan=-1e300, neginf=-1e300).softmax(1)
 
-        if len(pending):
-            pending = pending[map_rows(attempt, mixture.numbers_per_row(count), pending)]
+        weights = map_rows(weigh, mixture.numbers_per_row(count), pending[distinct], starts[distinct])
+        columns = bisect(cumulative(weights), *torch.broadcast_tensors(copies[:, None], uniforms[pending]))
+        picks[pending] = starts[:, None] + stride * columns
+        pending = pending[(weights.square().sum(1) * max(enough, uniforms.shape[1]) > 1)[copies]]
     return picks

@@ -80,10 +80,10 @@ class NoiseMap:
         if self.tails is not None:
             median = replace(self, tails=None).value(nodes.new_zeros(()))
             if (far := self.tails.may_hold(self.location + scale * residual[[0, -1]], noise[0], median).any(0)).any():
-                moments[:, far] = weighted_moments(self._at(far).value(nodes[:, None]), weights)
+                moments[:, far] = weighted_moments(self.at(far).value(nodes[:, None]), weights)
         return moments
 
-    def _at(self, chosen: Tensor) -> "NoiseMap":
+    def at(self, chosen: Tensor) -> "NoiseMap":
         """The maps of the elements that a mask picks, in a row."""
         location, log_scale, drift = (
             part.expand(chosen.shape)[chosen]
@@ -98,7 +98,7 @@ class NoiseMap:
 
     def _end_of_warp(self, tails: Tails, chosen: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """u and y at the end of the warp, for those chosen elements that lie beyond it, and which they are."""
-        warp = replace(self._at(chosen), tails=None)
+        warp = replace(self.at(chosen), tails=None)
         assert warp.drift is not None
         fence = tails.fence(warp.value(torch.zeros_like(noise)), noise > 0, warp.drift)
         last_noise = warp.noise(fence)[0].clamp(-LAST_NOISE, LAST_NOISE)
