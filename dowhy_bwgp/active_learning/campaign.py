@@ -48,6 +48,7 @@ from dowhy_bwgp.active_learning.records.stored_model import (
 from dowhy_bwgp.active_learning.records.surprises import far_settings
 from dowhy_bwgp.active_learning.records.terms import PriceList, Terms, plain_copy
 from dowhy_bwgp.active_learning.records.views import LentFrame, ListedCandidates, ReadOnlyDict
+from dowhy_bwgp.active_learning.records.waiting import awaited, stalls
 from dowhy_bwgp.active_learning.regret import Regret
 from dowhy_bwgp.active_learning.risk.objective import MechanismRisk
 from dowhy_bwgp.active_learning.risk.yardstick import RiskDomains
@@ -180,7 +181,7 @@ class Campaign:
         if not isinstance(self.goal, Maximize | Minimize):
             raise ValueError(f"best() needs a goal of Maximize or Minimize, but `campaign.goal` is {self.goal}.")
         if not isinstance(objective := (progress := self._fitted()).objective, Regret):
-            raise RuntimeError(f"No setting leads yet, and the campaign is filling the space: {progress.wait()}.")
+            raise RuntimeError(f"No setting leads yet, and the campaign is filling the space: {awaited(progress)}.")
         table = objective.table(check_probability("level", level))
         if "probability_feasible" in table and not table["probability_feasible"].any():
             warnings.warn(
@@ -416,7 +417,7 @@ class Campaign:
         progress, budget = self._progress, "" if self._budget is None else f" of {self._budget:g}"
         ledger, goal = progress.ledger, "" if self.goal is None else f"{self.goal}, "
         failed = f"{num_failed} with failed rows, " if (num_failed := len(progress.failures.table())) else ""
-        waiting = f", filling the space: {progress.wait()}" if progress.lacking or progress.is_flat else ""
+        waiting = f", filling the space: {awaited(progress)}" if progress.lacking or progress.is_flat else ""
         return (
             f"Campaign({goal}{len(ledger.data)} rows, {len(ledger.entries)} experiment(s) recorded, {failed}"
             f"{len(ledger.pending)} pending, {ledger.spent:g}{budget} spent{waiting})"
@@ -458,7 +459,9 @@ class Campaign:
 
     def _fitted(self) -> Progress:
         if (progress := self._current()).lacking:
-            raise RuntimeError(f"The campaign has too few rows for a fit, and is filling the space: {progress.wait()}.")
+            raise RuntimeError(
+                f"The campaign has too few rows for a fit, and is filling the space: {awaited(progress)}."
+            )
         return progress
 
     @_all_or_nothing
@@ -502,7 +505,7 @@ class Campaign:
         entries, ledger = new_entries(progress, results, costs)
         news = likely_slips(progress, entries)
         self._progress = progress.noting(ledger).after(entries)
-        return news + self._progress.failures.news(entries, self._price_list.offered) + self._progress.stalls(entries)
+        return news + self._progress.failures.news(entries, self._price_list.offered) + stalls(self._progress, entries)
 
     @_all_or_nothing
     def _correct(

@@ -57,7 +57,7 @@ class EffectVariance:
         effort: Effort,
         knobs: Collection[Hashable] = (),
     ) -> None:
-        causal_model = _with_offered_values(causal_model, knobs, offered)
+        causal_model = _with_offered_values(causal_model, knobs, offered) if knobs else causal_model
         self.model, self.effort, self._target = causal_model, effort, goal.target_node
         read = InterventionReader(causal_model, pd.RangeIndex(_TWINS))
         self._arms = read(goal.interventions_alternative), read(goal.interventions_reference)
@@ -114,10 +114,10 @@ def _with_offered_values(
     causal_model: ProbabilisticCausalModel, knobs: Collection[Hashable], offered: Sequence[Experiment]
 ) -> ProbabilisticCausalModel:
     """A copy in which each of these roots is set as a random candidate would set it."""
-    model, quantiles = copy_model(causal_model), (np.arange(8) + 0.5) / 8
+    model, quantiles, settings = copy_model(causal_model), (np.arange(8) + 0.5) / 8, distinct_interventions(offered)
     for node in knobs:
         root = RootDistribution(column := column_of(model, node))
-        counts = Counter(own[node] for own in distinct_interventions(offered))
+        counts = Counter(own[node] for own in settings)
         values = np.concatenate([values_of(column, setting, quantiles) for setting in counts])
         root.fit(column.presented(values), weights=np.repeat([*counts.values()], len(quantiles)).astype(float))
         model.set_causal_mechanism(node, root)

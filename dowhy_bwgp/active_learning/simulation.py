@@ -3,14 +3,13 @@
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 
-import networkx as nx
 import numpy as np
 from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.arrays import Values
 from dowhy_bwgp.columns.column import in_order, listing
 from dowhy_bwgp.graph.interventions import Intervention, values_of
-from dowhy_bwgp.graph.nodes import has_posterior, labels_of
+from dowhy_bwgp.graph.nodes import has_posterior, labels_of, with_causes
 from dowhy_bwgp.graph.population import Population
 
 
@@ -40,12 +39,6 @@ def on_lines(population: Population, interventions: Sequence[Intervention], num_
     return settings
 
 
-def with_ancestors(causal_model: ProbabilisticCausalModel, nodes: Sequence[Hashable]) -> list[Hashable]:
-    """Return these nodes and all their causes, in the graph's order."""
-    relevant = set(nodes).union(*(nx.ancestors(causal_model.graph, node) for node in nodes))
-    return [node for node in causal_model.graph if node in relevant]
-
-
 def uncertain_causes(causal_model: ProbabilisticCausalModel, nodes: Sequence[Hashable]) -> list[Hashable]:
     """Return those of a goal's nodes and their ancestors that have a posterior. Each of its own needs a number."""
     for node in nodes:
@@ -60,7 +53,7 @@ def uncertain_causes(causal_model: ProbabilisticCausalModel, nodes: Sequence[Has
                 "one you mean, give it as a column of booleans.",
                 stacklevel=2,
             )
-    if not (causes := [node for node in with_ancestors(causal_model, nodes) if has_posterior(causal_model, node)]):
+    if not (causes := [node for node in with_causes(causal_model.graph, nodes) if has_posterior(causal_model, node)]):
         raise ValueError(
             f"There is nothing to learn: neither {nodes[0]!r} nor any ancestor has a posterior. Only this package's "
             "mechanisms have one; `dowhy_bwgp.assign_causal_mechanisms` assigns them."

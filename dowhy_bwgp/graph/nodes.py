@@ -1,9 +1,10 @@
 """What a causal model knows of each node."""
 
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
 
+import networkx as nx
 import numpy as np
 from dowhy.gcm import EmpiricalDistribution, ProbabilisticCausalModel
 from dowhy.gcm.causal_mechanisms import ClassifierFCM
@@ -21,6 +22,17 @@ from dowhy_bwgp.mechanisms.root import RootDistribution
 def column_of(causal_model: ProbabilisticCausalModel, node: Hashable) -> Column:
     """Return a node's kind, levels and bounds. A node of which no mechanism knows more is continuous."""
     return known_column(causal_model, node) or Column(title_of(node))
+
+
+def causes_of(graph: nx.DiGraph, nodes: Iterable[Hashable]) -> set[Hashable]:
+    """Return every node that lies upstream of one of these."""
+    return set().union(*(nx.ancestors(graph, node) for node in nodes))
+
+
+def with_causes(graph: nx.DiGraph, nodes: Collection[Hashable]) -> list[Hashable]:
+    """Return these nodes and all their causes, in the graph's order."""
+    relevant = causes_of(graph, nodes).union(nodes)
+    return [node for node in graph if node in relevant]
 
 
 def training_values(causal_model: ProbabilisticCausalModel, node: Hashable) -> Values | None:

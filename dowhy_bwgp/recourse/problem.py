@@ -12,6 +12,7 @@ from dowhy.gcm.causal_mechanisms import InvertibleFunctionalCausalModel
 from dowhy_bwgp.arrays import Flags
 from dowhy_bwgp.checks import check_count, check_number, check_score
 from dowhy_bwgp.graph.facts import MAX_SAMPLES
+from dowhy_bwgp.graph.nodes import with_causes
 from dowhy_bwgp.recourse.action_space import ActionSpace
 from dowhy_bwgp.recourse.constraints import Constraint, SuccessProbability
 from dowhy_bwgp.recourse.costs import ActionCost, RowFunction, cost_function, cost_units
@@ -87,8 +88,7 @@ class Problem:
     @cached_property
     def simulated(self) -> list[Hashable]:
         """The movable nodes on which the verdict depends."""
-        upstream = set(self.watched).union(*(nx.ancestors(self._graph, node) for node in self.watched))
-        return [node for node in self._graph if node in upstream and node in self.movable]
+        return [node for node in with_causes(self._graph, self.watched) if node in self.movable]
 
     def unknown_after(self, acted: Collection[Hashable], gaps: Collection[Hashable]) -> dict[Hashable, set[Hashable]]:
         """The nodes that setting ``acted`` moves by an unknown amount, each with those of ``gaps`` to blame."""

@@ -16,7 +16,7 @@ from dowhy.gcm import ProbabilisticCausalModel
 
 from dowhy_bwgp.active_learning.candidates import Experiment, read_candidates
 from dowhy_bwgp.active_learning.choice import ExperimentChoice, objective_of
-from dowhy_bwgp.active_learning.goals import arms_of, measured_nodes
+from dowhy_bwgp.active_learning.goals import LearnEffect, arms_of, measured_nodes
 from dowhy_bwgp.active_learning.objective import Objective
 from dowhy_bwgp.active_learning.records.assignment import (
     always_set_roots,
@@ -30,15 +30,13 @@ from dowhy_bwgp.active_learning.records.rows import read_tolerances, score_rows
 from dowhy_bwgp.active_learning.records.stored_model import fingerprint
 from dowhy_bwgp.active_learning.records.terms import PriceList, Terms
 from dowhy_bwgp.active_learning.risk.yardstick import Yardstick, check_measure, make_yardstick
-from dowhy_bwgp.active_learning.simulation import with_ancestors
 from dowhy_bwgp.active_learning.space_filling import SpaceFilling
 from dowhy_bwgp.arrays import Flags
-from dowhy_bwgp.columns.column import listing
 from dowhy_bwgp.columns.kinds import widened
 from dowhy_bwgp.graph.copying import copy_model
 from dowhy_bwgp.graph.fitting import fit_nodes, training_rows
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader
-from dowhy_bwgp.graph.nodes import column_of
+from dowhy_bwgp.graph.nodes import column_of, with_causes
 from dowhy_bwgp.graph.tables import presented
 from dowhy_bwgp.graph.tasks import progress, seeded
 from dowhy_bwgp.mechanisms.fitted_node import MIN_ROWS
@@ -70,7 +68,7 @@ class Progress:
             mark_unfitted(model)
             return self
         if first_new_row is not None and not is_new:
-            taught = [node for node, rows in self._usable.items() if rows[first_new_row:].any()]
+            taught = [node for node, rows in self.usable.items() if rows[first_new_row:].any()]
         if taught != []:
             n_jobs = self.terms.effort.n_jobs
             fit_nodes(
@@ -149,26 +147,6 @@ class Progress:
         """How far each numeric node may miss its setting."""
         return read_tolerances(self.model, self.terms.tolerance, self.ledger.first, self.terms.price_list.candidates)
 
-    def wait(self) -> str:
-        """What the filling of the space is waiting for, in words."""
-        if not self.lacking and self.terms.goal is not None:
-            return f"{measured_nodes(self.terms.goal)[0]!r} has shown only one value"
-        node, count = max(self.lacking.items(), key=lambda pair: pair[1])
-        return f"{node!r} needs {count} more row(s) that leave it alone, and hold it and its parents"
-
-    def stalls(self, entries: Sequence[Entry]) -> list[str]:
-        """Say if these entries, which have been learnt, left out columns without which the campaign gets nowhere."""
-        if not (omitted := listing(dict.fromkeys(node for own in entries for node in own.unmeasured))):
-            return []
-        start, graph = len(self.ledger.data) - sum(len(own.data) for own in entries), self.model.graph
-        taught = {node for node, rows in self._usable.items() if rows[start:].any() and graph.in_degree(node)}
-        if any(node not in taught and len(self.ledger.data) >= self._needed[node] for node in self.lacking):
-            return [
-                f"The rows have no column for {omitted}, and there is no fit yet: {self.wait()}. If a node is never "
-                "measured, start a campaign on a graph without it."
-            ]
-        return [] if taught else [f"The rows have no column for {omitted}, so they teach nothing. They are recorded."]
-
     def choice(self) -> ExperimentChoice:
         """The choice of the next experiments."""
         offered = self.terms.price_list.offered
@@ -177,7 +155,7 @@ class Progress:
     @cached_property
     def lacking(self) -> dict[Hashable, int]:
         """For a campaign that began with too few rows, how many more each node needs before the first fit."""
-        counts = {node: needed - int(self._usable[node].sum()) for node, needed in self._needed.items()}
+        counts = {node: needed - int(self.usable[node].sum()) for node, needed in self.needed.items()}
         return {node: count for node, count in counts.items() if count > 0}
 
     @cached_property
@@ -190,9 +168,9 @@ class Progress:
     def yardstick(self) -> Yardstick:
         """It comes from the rows of the first fit, so that the history keeps one measure."""
         terms, data = self.terms, self.ledger.data
-        ends = (np.flatnonzero(self._usable[node])[needed - 1] + 1 for node, needed in self._needed.items())
+        ends = (np.flatnonzero(self.usable[node])[needed - 1] + 1 for node, needed in self.needed.items())
         is_early = np.arange(len(data)) < max(ends, default=len(self.ledger.first))
-        rows = {node: data[usable & is_early] for node, usable in self._usable.items()}
+        rows = {node: data[usable & is_early] for node, usable in self.usable.items()}
         arguments = terms.price_list.candidates, terms.domains, terms.weights, terms.target
         return terms.yardstick or make_yardstick(self.model, *arguments, rows)
 
@@ -223,7 +201,7 @@ class Progress:
         graph, goal = self.model.graph, self.terms.goal
         nodes: Iterable[Hashable]
         if goal is not None:
-            nodes = filter(graph.in_degree, with_ancestors(self.model, measured_nodes(goal)))
+            nodes = filter(graph.in_degree, with_causes(self.model.graph, measured_nodes(goal)))
         else:
             nodes = filter(graph.in_degree, graph) if self.lacking else self.yardstick.weights
         needs = {node: [node, *graph.predecessors(node)] for node in nodes}
@@ -236,15 +214,16 @@ class Progress:
         return goal is not None and self.ledger.data[measured_nodes(goal)[0]].nunique() < 2
 
     def _unworkable(self) -> list[Experiment]:
-        """Under a goal, the experiments that are not expected to give its node any value at all."""
+        """In the search for a setting, the experiments that are not expected to give the goal's node any value."""
         goal, offered = self.terms.goal, self.terms.price_list.offered
-        if goal is None:
+        if goal is None or isinstance(goal, LearnEffect):
             return []
         node = measured_nodes(goal)[0]
         return list(compress(offered, Failures(self.model, self.ledger, {node: [node]}).chances(offered)[:, 0] == 0))
 
     @cached_property
-    def _usable(self) -> dict[Hashable, Flags]:
+    def usable(self) -> dict[Hashable, Flags]:
+        """The rows that teach each node."""
         data, was_set = self.ledger.data, self.ledger.intervened
         return {
             node: training_rows(self.model, node, data, was_set[node].to_numpy() & (node not in self.stand_ins))
@@ -252,7 +231,7 @@ class Progress:
         }
 
     @cached_property
-    def _needed(self) -> dict[Hashable, int]:
+    def needed(self) -> dict[Hashable, int]:
         """A node needs a row more than a plane over its upstream roots takes."""
         graph = self.model.graph
         roots = {node for node in graph if not graph.in_degree(node)}

@@ -7,7 +7,6 @@ distribution over the grid: the sum is the same, but it keeps each node's share 
 
 from collections.abc import Hashable, Sequence
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 
@@ -16,7 +15,7 @@ from dowhy_bwgp.active_learning.objective import Gains
 from dowhy_bwgp.active_learning.risk.objective import MechanismRisk
 from dowhy_bwgp.arrays import Floats, Indices
 from dowhy_bwgp.graph.interventions import values_of
-from dowhy_bwgp.graph.nodes import column_of, holds_objects
+from dowhy_bwgp.graph.nodes import causes_of, column_of, holds_objects
 
 # The tables hold a row of the grid's length for each distinct setting upstream of a node.
 _MAX_EXPERIMENTS = 10_000
@@ -32,7 +31,7 @@ def obstacle(risk: MechanismRisk, experiments: Sequence[Experiment]) -> str | No
     if len(experiments) > _MAX_EXPERIMENTS:
         return f"there are more than {_MAX_EXPERIMENTS:,} candidates"
     graph = risk.model.graph
-    ancestors = set().union(*(nx.ancestors(graph, node) for node in risk.weights))
+    ancestors = causes_of(graph, risk.weights)
     for node in graph:
         if (node in ancestors or node in risk.weights) and graph.in_degree(node) > 1:
             return f"node {node!r} has {graph.in_degree(node)} parents"
@@ -44,7 +43,7 @@ def obstacle(risk: MechanismRisk, experiments: Sequence[Experiment]) -> str | No
 def gains_by_dynamic_programming(risk: MechanismRisk, experiments: Sequence[Experiment]) -> Gains:
     """Return the value of experiments of one row each. The result does not depend on any seed."""
     population = risk.population(1, _QUANTILES, seed=0)
-    needed = set().union(*(nx.ancestors(risk.model.graph, node) for node in risk.points))
+    needed = causes_of(risk.model.graph, risk.points)
     interventions = [experiment.intervention for experiment in experiments]
     grids: dict[Hashable, Floats] = {}
     # For each node and candidate, which row of `tables[node]` is the node's distribution over its grid.

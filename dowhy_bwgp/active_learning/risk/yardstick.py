@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
@@ -15,7 +14,7 @@ from dowhy_bwgp.arrays import Floats, Values
 from dowhy_bwgp.checks import ArgumentTypeError, check_amount, check_nodes, read_range, require_mapping, wrong_type
 from dowhy_bwgp.columns.column import Column, distinct, in_order, is_number
 from dowhy_bwgp.graph.interventions import Intervention, InterventionReader, values_of
-from dowhy_bwgp.graph.nodes import column_of, has_posterior
+from dowhy_bwgp.graph.nodes import column_of, has_posterior, with_causes
 from dowhy_bwgp.graph.tables import as_pandas, list_values, read_frame
 from dowhy_bwgp.mechanisms.base import PosteriorMechanism
 
@@ -107,7 +106,7 @@ def _weights(
     rows: Mapping[Hashable, pd.DataFrame] | None,
 ) -> dict[Hashable, float]:
     graph = causal_model.graph
-    relevant = set(graph) if target is None else {target, *nx.ancestors(graph, target)}
+    relevant = set(graph if target is None else with_causes(graph, [target]))
     weights = {}
     for node in graph:
         if node in relevant and has_posterior(causal_model, node):

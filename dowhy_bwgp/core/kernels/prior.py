@@ -36,7 +36,7 @@ class KernelPrior:
     def retuned(
         self, data: Observations, targets: Tensor, variances: Tensor, thoroughly: bool, afresh: bool = False
     ) -> "KernelPrior":
-        """With better hyperparameters. Only a thorough search has several starts."""
+        """With better hyperparameters. Only a thorough search has several starts, and `afresh` changes nothing."""
         if not self.family.parameters:
             return self
         rows = GaussianRows(data, targets, variances)

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from dowhy.gcm import ProbabilisticCausalModel
@@ -15,7 +14,7 @@ from dowhy_bwgp.arrays import Flags, Indices
 from dowhy_bwgp.checks import check_count, read_nodes, require_causal_model
 from dowhy_bwgp.graph.estimates import interval_ends
 from dowhy_bwgp.graph.fitting import node_arrays, read_intervened, training_rows
-from dowhy_bwgp.graph.nodes import column_of, own_mechanism
+from dowhy_bwgp.graph.nodes import causes_of, column_of, own_mechanism
 from dowhy_bwgp.graph.tables import node_index, read_frame, read_table
 from dowhy_bwgp.graph.tasks import next_seed, run_seeded, seeded
 from dowhy_bwgp.queries.diagnostics.findings import TESTS_PER_NODE, Bar, judge
@@ -139,7 +138,7 @@ def diagnose(
         named = [describe_wild_values(name, frame[name][wild[name]]) for name in (node, *parents) if wild[name].any()]
         lines.append({**line, "problems": "; ".join(named + problems)})
 
-    upstream = set(graph) if checks_all else set().union(*(nx.ancestors(graph, node) for node in nodes))
+    upstream = set(graph) if checks_all else causes_of(graph, nodes)
     roots = [node for node in graph if node in upstream and not graph.in_degree(node)]
     cells = [(row, name, frame[name].iloc[row]) for name, mask in wild.items() for row in np.flatnonzero(mask)]
     return Diagnostics(
