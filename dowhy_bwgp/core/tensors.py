@@ -35,6 +35,12 @@ def take(table: Tensor, index: Tensor) -> Tensor:
     return table.index_select(0, index.reshape(-1)).view(index.shape + table.shape[1:])
 
 
+def take_columns(table: Tensor, index: Tensor) -> Tensor:
+    """``table[i, index[i, j]]``, where either may have one row for all."""
+    rows = max(len(table), len(index))
+    return table.expand(rows, -1).gather(1, index.expand(rows, -1))
+
+
 def bisect(edges: Tensor, rows: Tensor, values: Tensor) -> Tensor:
     """Each value's bin among its own row of the edges (..., bins + 1). The outer bins are open."""
     starts, flat, size = rows.contiguous() * edges.shape[-1], edges.reshape(-1), edges.shape[-1] - 1

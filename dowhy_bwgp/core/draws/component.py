@@ -5,9 +5,10 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from ..kernels.function import KernelFunction
-from ..tensors import project, take
+from ..tensors import project, take, take_columns
 from ..terms.function import TermFunction
 from ..warps.network import NetworkWarp
 from ..warps.noise_map import NoiseMap
@@ -56,15 +57,10 @@ class Component:
             numbers if count == 1 else take(counterparts(count), take(self.groups, first) * (BANK_SIZE + 1) + numbers)
         )
 
-    @cached_property
+    @property
     def deviations(self) -> Tensor:
         """(BANK_SIZE + 1, width) weights of each δ."""
-        normals = balanced_normals(BANK_SIZE, self.function.width, self.seed)
-        bank = normals.new_zeros(BANK_SIZE + 1, self.function.width)
-        for group, (columns, root) in enumerate(zip(self.function.columns, self.function.roots, strict=True)):
-            rows = (self.groups[:-1] == group).nonzero()
-            bank.index_put_((rows, columns), normals[rows, columns] @ root, accumulate=True)
-        return bank
+        return self._parts[: BANK_SIZE + 1]
 
     @cached_property
     def short_draws(self) -> Tensor:
@@ -73,37 +69,45 @@ class Component:
 
     def noise_map(self, x: Tensor, location: Tensor, first: Tensor) -> NoiseMap:
         """The layers at x (n, d) for the warps `first` (n or 1, k), around a location (n, k)."""
-        return replace(
-            self.warp.noise_map(x, location, self.warp_weights, take(self._warp_rows, first)), tails=self.tails
-        )
+        warps, count = take(self._warp_rows, first), len(self.warp_weights)
+        if x.dim() == 2 and warps.shape[1] > count:
+            # Warps repeat, so each is worked out once.
+            layers = self.warp.noise_map(x, location, self.warp_weights, torch.arange(count)[None]).columns(warps)
+        else:
+            layers = self.warp.noise_map(x, location, self.warp_weights, warps)
+        return replace(layers, tails=self.tails)
 
     def mean(self, terms: Tensor, first: Tensor) -> Tensor:
         """(n, k) m at the rows' terms, for the first numbers (n or 1, k)."""
-        return project(terms, self._distinct_means, take(self._warp_rows, first))
+        return project(terms, self._parts[BANK_SIZE + 1 :], take(self._warp_rows, first))
 
     def deviation(self, terms: Tensor, draws: Tensor, first: Tensor) -> Tensor:
         """(n, k) δ = (δᵢ + δⱼ)/√2 at the rows' terms, for draws (n or 1, k) moved to the group of `first` (n, k)."""
         own, second, weight = deviations_of(draws, len(self.function.columns))
         numbers = self.beside(torch.stack([own, second], 1), first[:, None]).flatten(1)
         # A mirrored pair needs one product, and a counterpart lies on the same side.
-        left, right = project(terms, self._unmirrored, numbers >> 1).tensor_split(2, 1)
+        left, right = project(terms, self.deviations[::2], numbers >> 1).tensor_split(2, 1)
         return HALF * (1 - 2 * (own & 1)).double() * left + weight * (1 - 2 * (second & 1)) * right
 
     def weights(self, draws: Tensor, first: Tensor) -> Tensor:
         """(k, width) the weights of f, for draws (k,) moved to the warps `first` (k,)."""
         own, second, weight = deviations_of(draws, len(self.function.columns))
-        weights = take(self._distinct_means, take(self._warp_rows, first))
-        weights.add_(take(self.deviations, self.beside(own, first)), alpha=HALF)
-        return weights.addcmul_(take(self.deviations, self.beside(second, first)), weight[:, None])
+        parts = self.beside(own, first), self.beside(second, first), BANK_SIZE + 1 + take(self._warp_rows, first)
+        factors = torch.stack([torch.full_like(weight, HALF), weight, torch.ones_like(weight)], 1)
+        return embedding_bag(torch.stack(parts, 1), self._parts, mode="sum", per_sample_weights=factors)
 
     def drawn_map(self, x: Tensor, draws: Tensor) -> NoiseMap:
         """The noise map at x (n, d) or (n, k, d) of whole draws (n or 1, k)."""
         terms, first = self.terms(x.flatten(0, -2)).unflatten(0, x.shape[:-1]), first_numbers(draws)
-        if len(draws) == 1 and len(x) != 1:
-            weights = self.weights(draws[0], first[0])
-            return self.noise_map(x, project(terms, weights, torch.arange(len(weights))[None]), first)
-        terms = terms.contiguous()
-        return self.noise_map(x, self.mean(terms, first) + self.deviation(terms, draws, first), first)
+        if x.dim() == 2 and len(draws) == len(x) and draws.shape[1] > 1:
+            # Each row has many draws of its own, so it meets the whole bank.
+            return self.noise_map(x, self.mean(terms, first) + self.deviation(terms, draws, first), first)
+        weights = self.weights(draws.flatten(), first.flatten()).unflatten(0, draws.shape)
+        if x.dim() == 3:
+            location = torch.linalg.vecdot(terms, weights)
+        else:
+            location = terms @ weights[0].T if len(draws) == 1 else weights[:, 0].mul_(terms).sum(1, keepdim=True)
+        return self.noise_map(x, location, first)
 
     def predictive_map(self, x: Tensor, first: Tensor) -> NoiseMap:
         """The layers of the warps `first`, with δ integrated out."""
@@ -113,7 +117,7 @@ class Component:
 
     def by_group(self, values: Tensor, first: Tensor) -> Tensor:
         """From values (n, groups), those of the first numbers (n or 1, k), in a shape that broadcasts to (n, k)."""
-        return values if values.shape[1] == 1 else values.gather(1, take(self.groups, first).expand(len(values), -1))
+        return values if values.shape[1] == 1 else take_columns(values, take(self.groups, first))
 
     def in_groups(self, terms: Tensor) -> Tensor:
         """(groups, m, n) each group's own terms."""
@@ -131,15 +135,17 @@ class Component:
         # One product with the covariances would be quicker, but loses the variance where there is almost no noise.
         whitened = self.function.roots @ self.in_groups(terms)
         variances = whitened.square().sum(1, keepdim=True).clamp(min=1e-300)
-        return variances[:, 0].T, (self.function.roots.mT @ whitened).div_(variances).permute(2, 0, 1)
+        return variances[:, 0].T, (whitened.div_(variances).mT @ self.function.roots).transpose(0, 1)
 
     @cached_property
-    def _distinct_means(self) -> Tensor:
-        return self.function.on_terms(self.mean_weights)
-
-    @cached_property
-    def _unmirrored(self) -> Tensor:
-        return self.deviations[::2].contiguous()
+    def _parts(self) -> Tensor:
+        """The weights of each δ, and then those of each warp's m."""
+        normals = balanced_normals(BANK_SIZE, self.function.width, self.seed)
+        bank = normals.new_zeros(BANK_SIZE + 1, self.function.width)
+        for group, (columns, root) in enumerate(zip(self.function.columns, self.function.roots, strict=True)):
+            rows = (self.groups[:-1] == group).nonzero()
+            bank.index_put_((rows, columns), normals[rows, columns] @ root, accumulate=True)
+        return torch.cat([bank, self.function.on_terms(self.mean_weights)])
 
     @cached_property
     def _warp_rows(self) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from dowhy_bwgp.arrays import row_chunks
 
 from ..observations import Units
-from ..tensors import DTYPE, bisect, map_rows
+from ..tensors import DTYPE, bisect, map_rows, take
 from ..warps.noise_map import NoiseMap
 from ..warps.spline import cumulative
 from .bank import BANK_SIZE, first_numbers, spaced_warps
@@ -57,8 +57,8 @@ class Conditioned:
 
         def evaluate(share: Share) -> Tensor:
             component, parents, own = share.component, x[share.rows], share.of(warps)
-            terms, regressions = component.terms(parents), self.regressions[share.number][rows[share.rows]]
-            slopes = (component.in_groups(terms).permute(2, 0, 1) * regressions).sum(2)
+            terms, regressions = component.terms(parents), take(self.regressions[share.number], rows[share.rows])
+            slopes = regressions.mul_(component.in_groups(terms).permute(2, 0, 1)).sum(2)
             location = (
                 component.mean(terms, own)
                 + component.deviation(terms, share.of(self.draws[None, :count]), own)

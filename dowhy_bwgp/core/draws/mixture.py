@@ -90,7 +90,7 @@ class Mixture:
                 part, parents = share.component, x[share.rows] if x.dim() == 2 else share.of(x)
                 width = (part.function.width + part.warp.size) * (parents.shape[1] if x.dim() == 3 else 1)
                 own = parents, share.of(draws), *map(share.of, values)
-                return map_rows(partial(read_part, part), width // 2, *own).movedim(-1, 0)
+                return map_rows(partial(read_part, part), width, *own).movedim(-1, 0)
 
             is_column = x.dim() == 2 and all(own.shape == (len(x), 1) for own in (draws, *values))
             if is_column and len(x) > 1 and (x == x[0]).all():

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..normal import log_normal_density, log_normal_mass
+from ..tensors import take_columns
 from .spline import Spline
 from .tails import LAST_NOISE, Tails
 
@@ -82,6 +83,13 @@ class NoiseMap:
             if (far := self.tails.may_hold(self.location + scale * residual[[0, -1]], noise[0], median).any(0)).any():
                 moments[:, far] = weighted_moments(self.at(far).value(nodes[:, None]), weights)
         return moments
+
+    def columns(self, index: Tensor) -> "NoiseMap":
+        """The layers of these columns (n or 1, k), around the same location."""
+        outer, shape = (own and replace(own, rows=take_columns(own.maps, index)) for own in (self.outer, self.shape))
+        drift = None if self.drift is None else take_columns(self.drift, index)
+        log_scale = take_columns(self.log_scale, index) if self.log_scale.dim() else self.log_scale
+        return replace(self, log_scale=log_scale, outer=outer, shape=shape, drift=drift)
 
     def at(self, chosen: Tensor) -> "NoiseMap":
         """The maps of the elements that a mask picks, in a row."""

@@ -33,7 +33,7 @@ class Spline:
 
     def at(self, chosen: Tensor) -> "Spline":
         """The splines of the elements that a mask picks, in a row."""
-        return replace(self, rows=self._rows.expand(chosen.shape)[chosen])
+        return replace(self, rows=self.maps.expand(chosen.shape)[chosen])
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The images of finite values, and the log of the derivative there (Durkan et al. 2019, Eqs. 4 and 5).
@@ -67,13 +67,14 @@ class Spline:
         return left + width * position + (unclamped - level) * height / (start * (1 - level) + end * level)
 
     @property
-    def _rows(self) -> Tensor:
+    def maps(self) -> Tensor:
+        """`rows`, or what stands for them."""
         shape = self.derivatives.shape[:-1]
         return torch.arange(shape.numel()).view(shape) if self.rows is None else self.rows
 
     def _bins(self, values: Tensor, edges: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Each value's bin among ``edges``: its left end, width, bottom and height, and the slopes at both ends."""
-        values, rows = values.detach(), self._rows
+        values, rows = values.detach(), self.maps
         if edges.dim() == 1:
             bins = torch.bucketize(values.contiguous(), edges[1:-1], right=True)
         else:
