@@ -49,7 +49,7 @@ def report(runs):
 def main(arguments=None):
     parser = harness.command_line(__doc__, "results")
     harness.add_subset(parser, "--settings", SETTINGS)
-    parser.add_argument("--training-sets", type=int, default=30)
+    parser.add_argument("--training-sets", type=int, default=60)
     parser.add_argument("--first", type=int, default=0, help="tune from 1000 up: reported training sets start at 0")
     parser.add_argument("--individuals", type=int, default=6)
     options = parser.parse_args(arguments)

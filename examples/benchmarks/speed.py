@@ -109,7 +109,11 @@ GROWTH = {
     "A campaign step, default goal: runs so far": (partial(tasks.campaign_step, goal=None), 20),
     "A campaign step, `Maximize`: runs so far": (partial(tasks.campaign_step, goal=al.Maximize("toughness")), 20),
 }
-WORKERS = {"Workers, 3 nodes": 3, "Workers, 20 nodes": 20}
+WORKERS = {
+    "Workers, 3 nodes": partial(tasks.fit_with_workers, 3),
+    "Workers, 20 nodes": partial(tasks.fit_with_workers, 20),
+    "Workers, 20 nodes, after an earlier fit": partial(tasks.fit_with_workers, 20, earlier_fits=1),
+}
 IMPORT = "`import dowhy_bwgp` after `dowhy.gcm`"
 
 
@@ -121,7 +125,7 @@ def prepare(task, side):
         return GROWTH[task][0](GROWTH[task][1] * 10**side)
     if task in WORKERS:
         gcm.config.set_default_n_jobs(-1 if side else 1)
-        return tasks.fit_with_workers(WORKERS[task])
+        return WORKERS[task]()
     imports = "import dowhy.gcm" + ", dowhy_bwgp" * side
     return partial(subprocess.run, [sys.executable, "-c", imports], check=True)
 

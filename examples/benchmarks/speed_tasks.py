@@ -82,9 +82,12 @@ def fit_node(num_rows, num_parents=4):
     return partial(harness.fitted_model, (scm := node_scm(num_parents)).graph, rows(scm, num_rows))
 
 
-def fit_with_workers(num_nodes, **options):
+def fit_with_workers(num_nodes, earlier_fits=0):
     data = rows(scm := graph_scm(num_nodes), 500)
-    return partial(bwgp.fit, harness.assigned_model(scm.graph, data), data, **options)
+    fit = partial(bwgp.fit, harness.assigned_model(scm.graph, data), data)
+    for _ in range(earlier_fits):
+        fit()
+    return fit
 
 
 def fit_boosting(num_rows):

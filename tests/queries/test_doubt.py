@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dowhy import gcm
+from scipy import stats
 
 import dowhy_bwgp as bwgp
 
@@ -109,6 +110,23 @@ def test_stock_dowhy_gives_a_four_sigma_fact_the_same_spread(fitted):
     ours = bwgp.counterfactual_distribution(model, {"x": 1.5}, facts, num_samples=2000).draws("y")
     stock = gcm.counterfactual_samples(model, {"x": lambda _: 1.5}, observed_data=facts.loc[facts.index.repeat(2000)])
     np.testing.assert_allclose(stock.y.to_numpy().reshape(2, -1).std(1), ours.std(1), rtol=0.25)
+
+
+@pytest.mark.parametrize("law", [stats.t(3), stats.gamma(2)], ids=["heavy", "skewed"])
+def test_so_it_does_where_few_rows_show_the_shape_of_the_noise(fitted, law):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    data = pd.DataFrame({"x": x, "y": np.sin(x) + 0.3 * law.rvs(40, random_state=rng)})
+    model = fitted([("x", "y")], data, bwgp.BWGPMechanism())
+    predicted = model.causal_mechanism("y").draw_samples(np.full((200_000, 1), -0.5))
+    facts = pd.DataFrame({"x": -0.5, "y": np.quantile(predicted, stats.norm.cdf([-4, 4]))})
+    ours = bwgp.counterfactual_distribution(model, {"x": 1.0}, facts, num_samples=2000).draws("y")
+    copies = facts.loc[facts.index.repeat(1000)]
+    stock = gcm.counterfactual_samples(model, {"x": lambda _: 1.0}, observed_data=copies).y.to_numpy().reshape(2, -1)
+    np.testing.assert_allclose(stock.std(1), ours.std(1), rtol=0.25)
+    assert (np.abs(stock.mean(1) - ours.mean(1)) < 0.3 * ours.std(1)).all()
+    unchanged = gcm.counterfactual_samples(model, {"x": lambda x: x}, observed_data=copies[::10])
+    np.testing.assert_allclose(unchanged.y, copies.y[::10], rtol=0, atol=1e-6 * data.y.std())
 
 
 @pytest.mark.parametrize(

@@ -19,10 +19,15 @@ _NODES = torch.linspace(-5, 5, 15, dtype=DTYPE)[:, None]
 
 def log_evidence(noise_map: NoiseMap, variance: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """The log likelihood of facts, once a δ of this variance is added to the map's location and integrated out."""
-    first, second = noise_map.widened(variance).statistics(lower, upper)
+    predictive = noise_map.widened(variance)
+    first, second = predictive.statistics(lower, upper)
     scores = log_likelihood(first, second, is_exact := lower == upper)
-    if noise_map.shape and (far := (first > _TAIL) | (torch.where(is_exact, first, second) < -_TAIL)).any():
-        scores[far] = _grid(noise_map, far, variance, lower, upper)[1].logsumexp(0)
+    if noise_map.shape:
+        low = predictive.residual(lower)[0]
+        high = low if is_exact.all() else predictive.residual(upper)[0]
+        far = (first > _TAIL) | (low > _TAIL) | (torch.where(is_exact, first, second) < -_TAIL) | (high < -_TAIL)
+        if far.any():
+            scores[far] = _grid(noise_map, far, variance, lower, upper)[1].logsumexp(0)
     return scores
 
 
