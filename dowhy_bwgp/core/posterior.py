@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -61,19 +61,22 @@ class Posterior:
         """The inverse of `value`."""
         return self._read(_noise, x, self.units.y(y), draws)
 
-    def pick_draws(self, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool = False) -> Tensor:
+    def pick_draws(
+        self, x: Tensor, lower: Tensor, upper: Tensor, uniforms: Tensor, short: bool, first: Tensor | None = None
+    ) -> Tensor:
         """(n, t) draws from the posterior given each row, as a pure function of it and its uniforms (n, 2 + t).
 
-        Short draws lie below BANK_SIZE.
+        Short draws lie below BANK_SIZE. Long ones keep the `first` numbers (n, 1), if those are given.
         """
-        first = (uniforms[:, 1 : -1 if short else 2] * BANK_SIZE).long()
-        draws = first if short else first + BANK_SIZE * (1 + (uniforms[:, 2:] * (BANK_SIZE - 1)).long())
+        draws = (uniforms[:, 1 : -1 if short else 2] * BANK_SIZE).long() if first is None else first
+        draws = draws if short else draws + BANK_SIZE * (1 + (uniforms[:, 2:] * (BANK_SIZE - 1)).long())
         new = self._teaches(x, lower, upper)
         if new.any():
+            rows = *self._standardised(x, lower, upper), self._keys(x, lower, upper), uniforms, first
             draws[new] = map_rows(
-                lambda *rows: pick_draws(self.mixture, *rows, short=short),  # type: ignore[misc]
+                partial(pick_draws, self.mixture, short=short),
                 self.mixture.numbers_per_row(1) // 2,
-                *(part[new] for part in (*self._standardised(x, lower, upper), self._keys(x, lower, upper), uniforms)),
+                *(part[new] for part in rows if part is not None),
             )
         return draws
 

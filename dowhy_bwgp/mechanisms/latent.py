@@ -93,8 +93,10 @@ class LatentModel:
             for attempt, (layout, tries) in enumerate(_ATTEMPTS):
                 left = np.flatnonzero(pending & wanted[layout])
                 for rows in (left[part] for part in row_chunks(len(left), tries * x.shape[1]) if len(left)):
-                    own_keys = mix(keys[rows], attempt)
-                    noise[rows], error = self._pick_and_pack(layout, tries, x[rows], numbers[rows], own_keys)
+                    # Luck favours some warps over others, so a retry keeps the warp.
+                    kept = LONG.unpack(noise[rows])[1] if layout is LONG and attempt else None
+                    facts = x[rows], numbers[rows], mix(keys[rows], attempt)
+                    noise[rows], error = self._pick_and_pack(layout, tries, *facts, kept)
                     pending[rows] = ~(error <= tolerance[rows])
                     wanted[layout][rows] &= error * tries <= _LONGEST_ODDS * tolerance[rows]
         if len(rows := np.flatnonzero(pending)):
@@ -229,12 +231,13 @@ class LatentModel:
         return wanted
 
     def _pick_and_pack(
-        self, layout: Layout, tries: int, x: Tensor, numbers: Floats, keys: Keys
+        self, layout: Layout, tries: int, x: Tensor, numbers: Floats, keys: Keys, kept: Draws | None
     ) -> tuple[Floats, Floats]:
         """Return each row's noise, under the first of so many draws that gives it back, and the error that is left."""
         chance = uniforms(keys, 3 + tries)
         low, high, picks = map(torch.from_numpy, (*self.link.interval(numbers), chance[:, :-1]))
-        draws = self.posterior.pick_draws(x, low, high, picks, short=layout is not LONG).numpy().ravel()
+        first = None if kept is None else torch.from_numpy(kept[:, None] % BANK_SIZE)
+        draws = self.posterior.pick_draws(x, low, high, picks, layout is not LONG, first).numpy().ravel()
         x, numbers = x.repeat_interleave(tries, 0), numbers.repeat(tries)
         residuals = self._residuals(x, numbers, draws, chance[:, -1].repeat(tries))
         noise = layout.pack(residuals, draws, self.link.exemptions_of(numbers))

@@ -30,8 +30,8 @@ def deviations_of(draws: Tensor, num_groups: int) -> tuple[Tensor, Tensor, Tenso
     """The numbers i and j of each draw's deviations, which their counterparts stand for, and the weight of δⱼ."""
     first, second = first_numbers(draws), draws // BANK_SIZE
     is_single = draws < BANK_SIZE
-    # δⱼ lies in the warp's group, whatever the group of `second`. That is thus free to move i on by some turns, so
-    # that a fact which only a few warps explain still has many deviations.
+    # Both deviations come from the warp's group, so the group of `second` is spare information. It shifts i, so that
+    # a fact which only a few warps explain still has many deviations.
     moved = (first + 2 * num_groups * groups_of(second, num_groups)) % BANK_SIZE
     weight = torch.full(draws.shape, HALF, dtype=DTYPE).masked_fill_(is_single, 1 - HALF)
     return torch.where(is_single, first, moved), torch.where(is_single, first, second), weight

@@ -22,14 +22,24 @@ Score = Callable[[Tensor, Tensor], Tensor]
 
 
 def pick_draws(
-    mixture: Mixture, x: Tensor, lower: Tensor, upper: Tensor, keys: Tensor, uniforms: Tensor, short: bool
+    mixture: Mixture,
+    x: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    keys: Tensor,
+    uniforms: Tensor,
+    first: Tensor | None = None,
+    *,
+    short: bool,
 ) -> Tensor:
-    """(n, t) draws i + BANK_SIZE · j, each with chance p(y | i) p(j | i, y), from uniforms (n, 2 + t).
+    """(n, t) draws, each with chance p(y | first) p(second | first, y), from uniforms (n, 2 + t).
 
-    A row's long draws share their i. Rows with equal keys are copies of one fact.
+    A row's long draws share their first number, which may be given, (n, 1). Rows with equal keys are copies of a fact.
     """
     terms = [component.terms(x) for component in mixture.components]
-    variances = [] if short else list(map(Component.deviation_variances, mixture.components, terms))
+    variances = (
+        [] if short or first is not None else list(map(Component.deviation_variances, mixture.components, terms))
+    )
 
     def score_first(facts: Tensor, candidates: Tensor) -> Tensor:
         def evaluate(share: Share) -> Tensor:
@@ -45,25 +55,29 @@ def pick_draws(
                 location, variance = location + HALF * project(own_terms, component.deviations, own), variance / 2
             return log_evidence(component.noise_map(x[rows], location, own), variance, *ends)
 
-        return mixture.combine(evaluate, candidates, (len(facts), candidates.shape[1]))
+        columns: Tensor | slice = slice(None)
+        if not short and len(candidates) == 1 and all(len(part.function.columns) > 1 for part in mixture.components):
+            scored, columns = mixture.earliest_alike(candidates[0]).unique(return_inverse=True)
+            candidates = scored[None]
+        return mixture.combine(evaluate, candidates, (len(facts), candidates.shape[1]))[:, columns]
 
     def score_second(facts: Tensor, candidates: Tensor) -> Tensor:
         def evaluate(share: Share) -> Tensor:
             component, rows = share.component, facts[share.rows]
-            own_terms, own = terms[share.number][rows], first[rows]
+            own_terms, own = terms[share.number][rows], firsts[rows]
             draws = own + BANK_SIZE * share.of(candidates)
             location = component.mean(own_terms, own) + component.deviation(own_terms, draws, own)
             return component.noise_map(x[rows], location, own).log_likelihood(lower[rows, None], upper[rows, None])
 
-        scores = mixture.combine(evaluate, first[facts], (len(facts), candidates.shape[1]))
+        scores = mixture.combine(evaluate, firsts[facts], (len(facts), candidates.shape[1]))
         # A second number of zero marks a short draw.
         return scores.masked_fill_(candidates == 0, -torch.inf)
 
     if short:
         return _pick(mixture, score_first, keys, uniforms[:, 0], uniforms[:, 1:-1])
-    first = _pick(mixture, score_first, keys, uniforms[:, 0], uniforms[:, 1:2])
+    firsts = _pick(mixture, score_first, keys, uniforms[:, 0], uniforms[:, 1:2]) if first is None else first
     offsets = (uniforms[:, 0] * BANK_SIZE).frac()
-    return first + BANK_SIZE * _pick(mixture, score_second, keys * BANK_SIZE + first[:, 0], offsets, uniforms[:, 2:])
+    return firsts + BANK_SIZE * _pick(mixture, score_second, keys * BANK_SIZE + firsts[:, 0], offsets, uniforms[:, 2:])
 
 
 def _pick(mixture: Mixture, score: Score, keys: Tensor, offsets: Tensor, uniforms: Tensor) -> Tensor:
@@ -71,8 +85,8 @@ def _pick(mixture: Mixture, score: Score, keys: Tensor, offsets: Tensor, uniform
     picks = torch.empty(uniforms.shape, dtype=torch.long)
     pending = torch.arange(len(uniforms))
     for count, enough in _ROUNDS:
-        if not len(pending):
-            break
+        if not len(pending) or count < uniforms.shape[1]:
+            continue
         stride = BANK_SIZE // count
         starts = (offsets[pending] * stride).long().clamp(max=stride - 1)
         distinct, copies = map(torch.from_numpy, distinct_rows([keys[pending].numpy(), starts.numpy()]))
