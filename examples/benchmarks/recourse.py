@@ -97,11 +97,11 @@ def measure_mmd(method: Method, model, task: Task) -> dict:
         return prior[roots], truth.to_numpy()
 
     apart, paired = [], []
-    for _ in range(MMD_REPEATS):
+    for repeat in range(MMD_REPEATS):
         (values, truth), (_, other_truth) = redraw(), redraw()
         bandwidth = np.median(pdist(np.vstack([truth, other_truth])))
         answer = bwgp.counterfactual_distribution(
-            model, values, facts, num_samples=1, noise_correlation=method.noise_correlation
+            model, values, facts, num_samples=1, noise_correlation=method.noise_correlation, seed=repeat
         )
         sample = answer.samples[facts.columns].to_numpy(dtype=float)
         apart.append(mmd(sample, other_truth, bandwidth))
