@@ -27,7 +27,7 @@ _T = TypeVar("_T")
 
 _GLOBAL_GENERATORS = threading.RLock()
 # In seconds. A new worker must import DoWhy and torch, and joblib keeps it for five minutes.
-_STARTING, _HANDING_OVER, _WORKERS_STAY = 5.0, 0.5, 280.0
+_STARTING, _HANDING_OVER, _WORKERS_STAY = 4.0, 0.5, 280.0
 _workers_used_at = -math.inf
 
 

@@ -7,6 +7,7 @@ peak resident size of the whole process, libraries included. The run resumes fro
 Needs Linux or macOS.
 """
 
+import multiprocessing
 import subprocess
 import sys
 import time
@@ -110,9 +111,10 @@ GROWTH = {
     "A campaign step, `Maximize`: runs so far": (partial(tasks.campaign_step, goal=al.Maximize("toughness")), 20),
 }
 WORKERS = {
-    "Workers, 3 nodes": partial(tasks.fit_with_workers, 3),
-    "Workers, 20 nodes": partial(tasks.fit_with_workers, 20),
-    "Workers, 20 nodes, after an earlier fit": partial(tasks.fit_with_workers, 20, earlier_fits=1),
+    "Workers, 3 nodes on 500 rows": partial(tasks.fit_with_workers, 3, 500),
+    "Workers, 20 nodes on 500 rows": partial(tasks.fit_with_workers, 20, 500),
+    "Workers, the same after an earlier fit": partial(tasks.fit_with_workers, 20, 500, earlier_fits=1),
+    "Workers, 20 nodes on 5,000 rows": partial(tasks.fit_with_workers, 20, 5000),
 }
 IMPORT = "`import dowhy_bwgp` after `dowhy.gcm`"
 
@@ -138,7 +140,11 @@ def time_here(task, side):
     with parallel_config(backend="sequential" if is_one_thread else "loky"):
         start = clock()
         call()
-        return clock() - start, harness.peak_memory()
+        seconds = clock() - start
+    # Idle workers would keep this process for five minutes.
+    for worker in multiprocessing.active_children():
+        worker.terminate()
+    return seconds, harness.peak_memory()
 
 
 def measure(task, side):

@@ -82,8 +82,8 @@ def fit_node(num_rows, num_parents=4):
     return partial(harness.fitted_model, (scm := node_scm(num_parents)).graph, rows(scm, num_rows))
 
 
-def fit_with_workers(num_nodes, earlier_fits=0):
-    data = rows(scm := graph_scm(num_nodes), 500)
+def fit_with_workers(num_nodes, num_rows, earlier_fits=0):
+    data = rows(scm := graph_scm(num_nodes), num_rows)
     fit = partial(bwgp.fit, harness.assigned_model(scm.graph, data), data)
     for _ in range(earlier_fits):
         fit()
