@@ -89,7 +89,12 @@ def report_searches(runs):
     return harness.markdown_table(lines)
 
 
-LEARNERS = ("LearnEffect", "Default goal", "Random")
+# The numbers of further runs after which each method's interval is read.
+LEARNERS = {
+    "LearnEffect": (FURTHER_RUNS // 3, FURTHER_RUNS // 2),
+    "Default goal": (FURTHER_RUNS,),
+    "Random": (FURTHER_RUNS,),
+}
 
 
 def learn_effect(name, seed, method):
@@ -104,31 +109,31 @@ def learn_effect(name, seed, method):
     campaign, lines = al.Campaign(model, None, candidates, goal=goal), []
     first = (rng.integers(len(candidates)) + np.arange(FIRST_RUNS)) % len(candidates)
     campaign.record_batch([(candidates[index], process.run(candidates[index], 1, rng)) for index in first])
-    while (step := len(campaign.data) - FIRST_RUNS) < FURTHER_RUNS:
-        settings = rng.choice(candidates, FURTHER_RUNS) if method == "Random" else campaign.suggest().intervention[:1]
-        campaign.record_batch([(setting, process.run(setting, 1, rng)) for setting in settings])
-        if (step := step + len(settings)) == FURTHER_RUNS or goal:
-            effect = bwgp.average_causal_effect(model, process.outcome, *arms, campaign.data.head(1)).summary().iloc[0]
-            lower, upper = effect[["lower", "upper"]]
-            lines.append({"step": step, "width": upper - lower, "covered": lower < truth < upper})
+    for step in LEARNERS[method]:
+        while left := FIRST_RUNS + step - len(campaign.data):
+            settings = rng.choice(candidates, left) if method == "Random" else campaign.suggest().intervention[:1]
+            campaign.record_batch([(setting, process.run(setting, 1, rng)) for setting in settings])
+        effect = bwgp.average_causal_effect(model, process.outcome, *arms, campaign.data.head(1)).summary().iloc[0]
+        lower, upper = effect[["lower", "upper"]]
+        lines.append({"step": step, "width": upper - lower, "covered": lower < truth < upper})
     return pd.DataFrame(lines).assign(name=name, seed=seed, method=method)
 
 
 def report_effects(runs):
+    """Geometric means of the widths, and of their ratios within a seed."""
+    runs = runs.assign(arm=runs.method + ", " + runs.step.astype(str), log_width=np.log(runs.width))
+    third, half = (f"LearnEffect, {step}" for step in LEARNERS["LearnEffect"])
+    pairs = [(half, f"Default goal, {FURTHER_RUNS}"), (third, f"Random, {FURTHER_RUNS}")]
     lines = []
-    for name, own in runs.groupby("name", sort=False):
-        widths = own.pivot_table("width", "step", "method", lambda values: np.exp(np.log(values).mean()))
-        for method, final in widths.iloc[-1].items():
-            reached = widths.index[widths.get("LearnEffect", widths[method] * np.inf) <= final]
-            lines.append(
-                {
-                    "Process": name,
-                    "Method": method,
-                    "Last width": f"{final:.3g}",
-                    "Runs that LearnEffect needs for it": reached.min() if len(reached) else "-",
-                    "95% intervals cover": f"{own.covered[own.method == method].mean():.0%}",
-                }
-            )
+    for name, own in [*runs.groupby("name", sort=False), ("All", runs)]:
+        logs, line = own.pivot_table("log_width", "seed", "arm", sort=False), {"Process": name}
+        for arm, covered in own.groupby("arm", sort=False).covered:
+            line[arm] = f"{np.exp(logs[arm].mean()):.3g} ({covered.mean():.0%})"
+        for ours, rival in pairs:
+            if {ours, rival} <= set(logs):
+                ratio = np.exp((gaps := logs[ours] - logs[rival]).mean())
+                line[f"{ours} ÷ {rival}"] = harness.plus_minus(ratio, ratio * gaps.sem(), 2)
+        lines.append(line)
     return harness.markdown_table(lines)
 
 
