@@ -181,3 +181,14 @@ def test_only_a_low_noise_correlation_covers_shuffled_ranks(script, tmp_path, ca
     # 200 facts and 250 training rows give a standard error of about 0.03.
     assert min(coverage[0]) > 0.8
     assert (tmp_path / "bands.png").exists()
+
+
+def test_widths_of_an_effect_are_compared_within_each_seed(script):
+    widths = {("LearnEffect", 7): [2, 80], ("LearnEffect", 11): [1, 10], ("Default goal", 22): [4, 40]}
+    runs = pd.DataFrame(
+        {"name": "kiln", "seed": seed, "method": method, "step": step, "width": width, "covered": seed == 0}
+        for (method, step), own in (widths | {("Random", 22): [4, 10]}).items()
+        for seed, width in enumerate(own)
+    )
+    # The last ratios are 1/2 and 8, whose logarithms have a mean of log 2 and a standard error of log 4.
+    assert "| 6.32 (50%) | 0.25 ± 0.00 | 2.00 ± 2.77 |" in script("goals").report_effects(runs)
