@@ -38,7 +38,7 @@ PARENTS_COUNT, FLAGS_COUNT = 4, 3
 SURFACE_ODDS = 1.0
 # The number of a wave's cycles is log-uniform over so many nats.
 CYCLE_NATS = 5
-# A term or a part of the warp that so many rows have not shown is too slight to be sought in more.
+# On more rows than this the warp keeps its parts, and only parents with a visible gain are offered new curves.
 AMPLE_ROWS = 30_000
 
 # How large they are.

@@ -122,7 +122,7 @@ def _trees(x: Floats, weights: Floats) -> dict[int, tuple[DecisionTreeClassifier
     """Trees for the two-valued columns, the best balanced first. Those without an empty leaf are left out."""
     is_upper = x > x.mean(axis=0)
     shares = weights @ is_upper / weights.sum()
-    is_pair = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0) & (shares > 0) & (x.shape[1] > 2)
+    is_pair = _has_two_values(x) & (shares > 0) & (x.shape[1] > 2)
     trees = {}
     for column in sorted(np.flatnonzero(is_pair).tolist(), key=lambda column: abs(shares[column] - 0.5))[:_MAX_TREES]:
         others, labels = np.delete(x, column, axis=1).clip(-1e30, 1e30), is_upper[:, column].astype(np.intp)
@@ -142,12 +142,16 @@ def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[Indices, Floa
     order = np.argsort(table, axis=1, kind="stable")
     ordered = np.take_along_axis(table, order, axis=1)
     passed = np.pad(np.cumsum(weights[order], axis=1), ((0, 0), (1, 0)))
-    holes = []
+    is_pair, is_upper, holes = _has_two_values(table.T), (table > ordered[:, :1]).T, []
     for column in range(num_columns):
-        others = [other for other in (*range(num_columns), num_columns + column) if other != column]
+        partners = np.delete([*range(num_columns), num_columns + column], column)
         for low, high in (slabs := _slabs(ordered[column])):
             is_member = (low <= table[column]) & (table[column] <= high)
             depth = (_MISSED_OF_PAIR if len(slabs) == 2 else _MISSED_ROWS) * weights.sum() / weights[is_member].sum()
+            # Most columns of labels show both their values in a slab, which leaves no room for a hole.
+            is_full = is_pair & is_upper[is_member].any(axis=0) & ~is_upper[is_member].all(axis=0)
+            if not len(others := partners[~is_full[partners]]):
+                continue
             # Positions in each other column's order. The two ends stand for members that are infinitely far off.
             places = np.nonzero(is_member[order[others]])[1].reshape(len(others), -1)
             places = np.pad(places, ((0, 0), (1, 1)), constant_values=(-1, len(x)))
@@ -163,6 +167,10 @@ def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[Indices, Floa
                     holes.append((column, other, low, start - _SLACK, high, end + _SLACK))
     found = np.reshape(holes, (-1, 3, 2))
     return found[:, 0].astype(np.intp), found[:, 1], found[:, 2]
+
+
+def _has_two_values(x: Floats) -> Flags:
+    return np.asarray(((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0))
 
 
 def _slabs(ordered: Floats) -> list[tuple[float, float]]:

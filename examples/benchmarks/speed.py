@@ -86,8 +86,14 @@ GROWTH = {
     "`gcm.counterfactual_samples`, one node: facts": (partial(tasks.on_node, tasks.stock_counterfactuals), 100_000),
     "`gcm.counterfactual_samples`: facts": (on_graph(tasks.stock_counterfactuals), 100),
     "`counterfactual_distribution`: facts": (on_graph(tasks.distribution), 100),
+    "`counterfactual_distribution`, first call: label parents": (tasks.with_label_parents, 6),
     "`average_causal_effect`, one node: rows": (partial(tasks.on_node, tasks.effect("y")), 100_000),
     "`average_causal_effect`: rows": (on_graph(tasks.effect("x5")), 100),
+    "`average_causal_effect`, a small count: rows": (
+        lambda num_rows: partial(tasks.effect("y"), *tasks.count_node(1, num_rows)),
+        1000,
+    ),
+    "`sensitivity`, 13 correlations: rows": (tasks.sensitivity, 100),
     "`dose_response`, ten doses: rows": (
         on_graph(lambda model, facts: bwgp.dose_response(model, "x5", "x3", [d / 5 for d in range(10)], facts)),
         100,
@@ -103,12 +109,23 @@ GROWTH = {
     "`credible_intervals`: facts": (on_graph(tasks.intervals), 100),
     "`diagnose`: rows": (on_graph(bwgp.diagnose), 100),
     "`probabilities` of a count in the hundreds: rows": (tasks.count_probabilities, 100),
-    "`find_recourse`: people": (tasks.advice, 5),
+    "`find_recourse`: people": (partial(tasks.on_applicants, tasks.advice), 5),
+    "`evaluate_actions`: people": (partial(tasks.on_applicants, tasks.verdicts), 50),
+    "`expected_risk`: candidates": (
+        partial(tasks.on_candidates, lambda model, own: al.expected_risk(model, candidates=own)),
+        100,
+    ),
+    "`intervention_distances`: interventions": (tasks.distances, 2),
     "`suggest_interventions`: candidates": (partial(tasks.on_candidates, al.suggest_interventions), 100),
     "`suggest_interventions`: pending experiments": (tasks.with_pending, 2),
     "`plan`: steps": (lambda steps: tasks.on_candidates(partial(al.plan, budget=steps)), 5),
     "A campaign step, default goal: runs so far": (partial(tasks.campaign_step, goal=None), 20),
     "A campaign step, `Maximize`: runs so far": (partial(tasks.campaign_step, goal=al.Maximize("toughness")), 20),
+    "A campaign step, `LearnEffect`: runs so far": (
+        partial(tasks.campaign_step, goal=al.LearnEffect("toughness", {"power": 0.8}, {"power": 0.2})),
+        20,
+    ),
+    "`Campaign.save`: runs so far": (tasks.save_campaign, 20),
 }
 WORKERS = {
     "Workers, 3 nodes on 500 rows": partial(tasks.fit_with_workers, 3, 500),

@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import effects
 import harness
@@ -137,18 +138,44 @@ def intervals(model, facts):
     return bwgp.credible_intervals(model, lambda drawn: stock_counterfactuals(drawn, facts).x5.mean())
 
 
-def count_probabilities(num_rows):
+def count_node(log_mean, num_facts):
     generator, scm = np.random.default_rng(0), node_scm()
-    data = rows(scm, 500).assign(y=lambda data: generator.poisson(np.exp(5 + 0.5 * data.x1)))
+    data = rows(scm, 500).assign(y=lambda data: generator.poisson(np.exp(log_mean + 0.5 * data.x1)))
     model = harness.fitted_model(scm.graph, data, kinds={"y": "count"})
-    return partial(distribution(model, data.sample(num_rows, replace=True, random_state=0)).probabilities, "y")
+    return model, data.sample(num_facts, replace=True, random_state=0, ignore_index=True)
 
 
-def advice(num_people):
+def count_probabilities(num_rows):
+    return partial(distribution(*count_node(5, num_rows)).probabilities, "y")
+
+
+def with_label_parents(num_parents):
+    """A model's first query, which also works out where its rows support an answer. Labels have five levels."""
+    data = rows(scm := node_scm(num_parents), 1000)
+    labels = {name: pd.qcut(data[name], 5, labels=list("abcde")).astype(str) for name in data.drop(columns=["x1", "y"])}
+    data = data.assign(**labels)
+    return partial(distribution, harness.fitted_model(scm.graph, data), data.head(10))
+
+
+def sensitivity(num_rows):
+    facts = rows(graph_scm(5), num_rows, seed=1)
+    return bwgp.average_causal_effect(fitted(graph_scm(5), 500), "x3", {"x2": 1.0}, {"x2": 0.0}, facts).sensitivity
+
+
+def on_applicants(query, num_people):
+    """``query(model, classifier, refused)`` for a loan."""
     data = rows(scm := loan_scm(), 2000, seed=1)[list(scm.graph)]
     classifier = LogisticRegression().fit(data, data.income + data.savings - data.loan_amount > 0)
     refused = data[~classifier.predict(data)][:num_people]
-    return partial(recourse.find_recourse, fitted(scm, 500), classifier, refused, ["education", "income", "savings"])
+    return partial(query, fitted(scm, 500), classifier, refused)
+
+
+def advice(model, classifier, refused):
+    return recourse.find_recourse(model, classifier, refused, ["education", "income", "savings"])
+
+
+def verdicts(model, classifier, refused):
+    return recourse.evaluate_actions(model, classifier, refused, refused[["income"]] + 2)
 
 
 def on_candidates(choose, num_candidates=200):
@@ -161,14 +188,30 @@ def with_pending(count):
     return on_candidates(lambda model, own: al.suggest_interventions(model, own, pending=own[1 : 9 * count : 9]))
 
 
-def campaign_step(num_runs, goal):
-    """Record a run and suggest the next, among 1,000 candidates, for three knobs and three stages."""
+def distances(num_interventions):
+    settings = [{"x2": value} for value in np.linspace(-1, 1, num_interventions)]
+    return partial(al.intervention_distances, fitted(graph_scm(5), 500), fitted(graph_scm(5), 100), settings)
+
+
+def running_campaign(num_runs, goal=None):
+    """Among 1,000 candidates, for three knobs and three stages."""
     process, generator = PROCESSES["furnace"], np.random.default_rng(0)
     candidates = al.make_candidates(dict.fromkeys(process.knobs, (0, 1)), num_candidates=1000)
     campaign = al.Campaign(gcm.InvertibleStructuralCausalModel(process.graph.copy()), None, candidates, goal=goal)
     campaign.record_batch([(own, process.run(own, 1, generator)) for own in candidates[:num_runs]])
-    setting = campaign.suggest().intervention[0]
-    return lambda: (campaign.record(setting, process.run(setting, 1, generator)), campaign.suggest())
+    return campaign
+
+
+def campaign_step(num_runs, goal):
+    """Record a run and suggest the next."""
+    setting = (campaign := running_campaign(num_runs, goal)).suggest().intervention[0]
+    measured = PROCESSES["furnace"].run(setting, 1, np.random.default_rng(1))
+    return lambda: (campaign.record(setting, measured), campaign.suggest())
+
+
+def save_campaign(num_runs):
+    campaign, folder = running_campaign(num_runs), TemporaryDirectory()
+    return lambda: campaign.save(f"{folder.name}/campaign.pkl")
 
 
 def load(num_nodes):

@@ -112,6 +112,13 @@ def test_rows_beyond_the_structure_search_are_used():
     assert ((many.mean(1) - torch.tensor(mechanism(grid[:, 0].numpy(), 1))).abs() < 3 * many.std(1)).all()
 
 
+def test_a_slight_trend_in_the_noise_is_found_just_above_the_rows_that_are_searched():
+    x, y, _ = sample(lambda x, u: x + np.exp(0.05 * x) * u, 31_000, seed=0)
+    _, variances = fit(x, y).moments(x.new_tensor([[-1.0], [1.0]]), torch.arange(0, 1024, 8))
+    # A slope of the log scale has a standard error of 0.004 on these rows, and a curve about twice that.
+    assert variances.log().mean(1).diff().item() / 4 == pytest.approx(0.05, abs=0.025)
+
+
 def test_the_papers_recipe_learns_noise_that_a_gp_cannot():
     mechanism = MECHANISMS["target spline"]
     x, y, _ = sample(mechanism, 120, seed=0)

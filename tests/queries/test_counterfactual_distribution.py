@@ -226,6 +226,16 @@ def test_a_request_too_large_for_memory_is_refused_with_its_size(chain, chain_da
         _ = result.samples
 
 
+def test_a_table_of_too_many_classes_is_refused():
+    data = pd.DataFrame({"x": (x := np.linspace(0, 1, 60)), "y": np.random.poisson(5000 * (1 + x))})
+    model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([("x", "y")]))
+    bwgp.assign_causal_mechanisms(model, data, kinds={"y": "count"})
+    gcm.fit(model, data)
+
+    with pytest.raises(MemoryError, match=r"60 rows × [\d,]+ classes"):
+        distribution(model, PLUS_ONE, data, max_bytes=100_000).probabilities("y")
+
+
 @pytest.mark.parametrize(
     ("interventions", "options", "message"),
     [

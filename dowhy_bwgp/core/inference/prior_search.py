@@ -9,6 +9,7 @@ from ..draws.mixture import Mixture
 from ..kernels.family import KernelFamily
 from ..kernels.prior import KernelPrior
 from ..observations import Observations
+from ..priors import AMPLE_ROWS
 from ..settings import Settings
 from ..terms.catalogue import Catalogue
 from ..terms.prior import TermPrior
@@ -38,7 +39,8 @@ def fit_warps(
         data = replace(data, weights=torch.ones_like(data.weights))
     sizes = [len(data)]
     while sizes[0] > _SEARCH_ROWS:
-        sizes.insert(0, max(sizes[0] // 10, 3 * _SEARCH_ROWS // 5))
+        # The last stage that may add a part must not be a small one.
+        sizes.insert(0, max(sizes[0] // 10, AMPLE_ROWS // 3 if sizes[0] > AMPLE_ROWS else 3 * _SEARCH_ROWS // 5))
     early = [size for size in sizes if size <= _RIVAL_ROWS]
 
     def kernel_prior(climbs: int) -> KernelPrior:

@@ -89,6 +89,8 @@ class CounterfactualDistribution:
         check_nodes([node], self._nodes)
         if not self._nodes[node].is_discrete:
             raise ValueError(f"Node {node!r} is continuous, so it has no classes. Use summary() or draws({node!r}).")
+        num_classes = len(self._nodes[node].classes())
+        check_memory(len(self._observed), num_classes, 1, self._max_bytes, "classes")
         return self._nodes[node].probabilities().set_axis(row_index(self._observed.index)).rename_axis(columns=[node])
 
     def average_effect(self, by: Any = None, level: float = 0.95) -> pd.DataFrame:
@@ -146,12 +148,12 @@ class CounterfactualDistribution:
         return text + (f"\nRows with an answer outside the training data: {outside}" if outside else "")
 
 
-def check_memory(num_rows: int, num_samples: int, num_nodes: int, max_bytes: float) -> None:
-    """Refuse to hold draws that need more than ``max_bytes``."""
-    size = num_rows * int(num_samples) * num_nodes * _BYTES_PER_VALUE
+def check_memory(num_rows: int, width: int, num_nodes: int, max_bytes: float, unit: str = "draws") -> None:
+    """Refuse to hold ``width`` values for each row and node, if they need more than ``max_bytes``."""
+    size = num_rows * int(width) * num_nodes * _BYTES_PER_VALUE
     if size > max_bytes:
         raise MemoryError(
-            f"{num_rows:,} rows × {num_samples:,} draws × {num_nodes} node(s) need {size / 1e9:.3g} GB, and the limit "
+            f"{num_rows:,} rows × {width:,} {unit} × {num_nodes} node(s) need {size / 1e9:.3g} GB, and the limit "
             f"is {max_bytes / 1e9:.3g} GB. Pass fewer rows, a lower num_samples or a higher max_bytes to "
             "counterfactual_distribution."
         )
