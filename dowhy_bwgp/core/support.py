@@ -142,6 +142,7 @@ def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[Indices, Floa
     order = np.argsort(table, axis=1, kind="stable")
     ordered = np.take_along_axis(table, order, axis=1)
     passed = np.pad(np.cumsum(weights[order], axis=1), ((0, 0), (1, 0)))
+    bounded = np.pad(ordered, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
     is_pair, is_upper, holes = _has_two_values(table.T), (table > ordered[:, :1]).T, []
     for column in range(num_columns):
         partners = np.delete([*range(num_columns), num_columns + column], column)
@@ -156,7 +157,8 @@ def _holes(x: Floats, predicted: Floats, weights: Floats) -> tuple[Indices, Floa
             places = np.nonzero(is_member[order[others]])[1].reshape(len(others), -1)
             places = np.pad(places, ((0, 0), (1, 1)), constant_values=(-1, len(x)))
             between = np.diff(np.take_along_axis(passed[others], places.clip(min=0), axis=1), axis=1)
-            for line, gap in zip(*np.nonzero(between > depth), strict=True):
+            values = np.take_along_axis(bounded[others], places + 1, axis=1)
+            for line, gap in zip(*np.nonzero((between > depth) & (np.diff(values, axis=1) > 0)), strict=True):
                 other = others[line]
                 sides = (between[line, :gap][-_NEIGHBOURS:], between[line, gap + 1 :][:_NEIGHBOURS])
                 # Between members, a slab that merely thins out has wide gaps too.
