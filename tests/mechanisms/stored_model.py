@@ -1,4 +1,4 @@
-"""Makes format_1.pkl.gz: a fitted model with every kind of mechanism, and its answers.
+"""Makes format_N.pkl.gz for the present format: a fitted model with every kind of mechanism, and its answers.
 
 The file stands for the models that users have saved. Never make it again: for a new format, add a new file.
 

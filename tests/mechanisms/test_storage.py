@@ -35,7 +35,7 @@ def through_joblib(model):
     return joblib.load(file)
 
 
-@pytest.mark.parametrize("name", ["format_1", "format_1_every_part"])
+@pytest.mark.parametrize("name", ["format_1", "format_1_every_part", "format_2"])
 def test_a_stored_file_answers_as_in_the_process_that_wrote_it(name):
     """Release 0.1.0 wrote the files of format 1. The second has every part of the warp, and every kind of bound."""
     stored = opened(name)
