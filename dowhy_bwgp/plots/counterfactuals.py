@@ -35,7 +35,7 @@ def plot_counterfactuals(nodes: Mapping[Hashable, NodeDraws], index: pd.Index, l
 
 
 def _class_shares(ax: Axes, node: NodeDraws) -> None:
-    shares = node.probabilities()[node.known].mean()
+    shares = node.probabilities(node.classes())[node.known].mean()
     positions = np.arange(len(shares))
     factual = [np.mean(node.facts[node.known] == label) for label in shares.index]
     ax.bar(positions - 0.2, factual, 0.4, color=FACT_COLOUR, label="observed share")

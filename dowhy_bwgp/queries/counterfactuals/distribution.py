@@ -89,9 +89,10 @@ class CounterfactualDistribution:
         check_nodes([node], self._nodes)
         if not self._nodes[node].is_discrete:
             raise ValueError(f"Node {node!r} is continuous, so it has no classes. Use summary() or draws({node!r}).")
-        num_classes = len(self._nodes[node].classes())
-        check_memory(len(self._observed), num_classes, 1, self._max_bytes, "classes")
-        return self._nodes[node].probabilities().set_axis(row_index(self._observed.index)).rename_axis(columns=[node])
+        classes = self._nodes[node].classes()
+        check_memory(len(self._observed), len(classes), 1, self._max_bytes, "classes")
+        shares = self._nodes[node].probabilities(classes)
+        return shares.set_axis(row_index(self._observed.index)).rename_axis(columns=[node])
 
     def average_effect(self, by: Any = None, level: float = 0.95) -> pd.DataFrame:
         """The counterfactual minus the fact, averaged over these rows, with a credible interval.
@@ -164,6 +165,6 @@ def _likeliest_labels(node: NodeDraws) -> tuple[Values, Floats]:
     if node.is_label and node.values.shape[1] == 1:
         modes[node.known], chances[node.known] = node.values[node.known, 0], 1.0
     elif node.is_label:
-        shares = node.probabilities()[node.known]
+        shares = node.probabilities(node.classes())[node.known]
         modes[node.known], chances[node.known] = shares.idxmax(axis=1), shares.max(axis=1)
     return modes, chances

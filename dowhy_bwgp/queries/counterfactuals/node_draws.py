@@ -56,9 +56,8 @@ class NodeDraws:
             return self._levels + sorted(others, key=str)
         return sorted(int(value) if value == round(value) else float(value) for value in self._levels + others)
 
-    def probabilities(self) -> pd.DataFrame:
-        """The share of each row's draws in each class: (n, classes), NaN for a row with no answer."""
-        classes = self.classes()
+    def probabilities(self, classes: list[Any]) -> pd.DataFrame:
+        """The share of each row's draws in each of the node's `classes`, NaN for a row with no answer."""
         index = pd.Index(classes, dtype=self.values.dtype, tupleize_cols=False)
         shares = np.empty((len(self.values), len(index)))
         for rows in self.chunks():
